@@ -9,3 +9,4 @@ model:
 trainer:
   max_steps: 4000
   validate_every: 400
+first_stage: null

@@ -4,6 +4,7 @@ defaults:
   - own_segnet_basic_camvid
   - _self_
   - override /model: deconvnet
+  - override /optim: adamw
 
 augment:
   crop: [224, 224]
@@ -15,3 +16,4 @@ trainer:
   validate_every: 150
   checkpoint_every: 150
   batch_norm_batches: 10
+first_stage: null

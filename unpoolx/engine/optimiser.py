@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unpoolx.checks import check_choice
+from unpoolx.engine.soap import Soap
 from unpoolx.errors import UserError
 from unpoolx.settings import require
 
@@ -27,7 +28,7 @@ class OptimiserSettings:
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
-        check_choice("optim.name", self.name, ("adam", "adamw", "sgd"))
+        check_choice("optim.name", self.name, ("adam", "adamw", "sgd", "soap"))
         for name in ("lr", "weight_decay", "bias_lr_factor", "eps"):
             require(f"optim.{name}", getattr(self, name), at_least=0)
         for name in ("momentum", "dampening"):
@@ -68,14 +69,16 @@ class Optimiser:
             for kind, parameters in by_kind.items()
         ]
         self.torch: torch.optim.Optimizer
-        if settings.name == "sgd":
+        betas = (settings.betas[0], settings.betas[1])
+        if settings.name == "soap":
+            self.torch = Soap(groups, settings.lr, betas, settings.eps)
+        elif settings.name == "sgd":
             self.torch = torch.optim.SGD(
                 groups, settings.lr, settings.momentum, settings.dampening, foreach=True
             )
         else:
             adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
             fused = next(model.parameters()).device.type in ("cpu", "cuda")
-            betas = (settings.betas[0], settings.betas[1])
             self.torch = adam(groups, settings.lr, betas, settings.eps, fused=fused)
 
     def set_rate(self, share: float) -> float:
@@ -97,8 +100,8 @@ class Optimiser:
             parameter = self.parameters[name]
             # Fused steps walk raw memory, so a moment must have its parameter's layout.
             self.torch.state[parameter] = {
-                key: value.to(parameter.device)
-                if key == "step"
-                else torch.empty_like(parameter).copy_(value)
+                key: torch.empty_like(parameter).copy_(value)
+                if key != "step" and value.shape == parameter.shape
+                else value.to(parameter.device)
                 for key, value in moments.items()
             }

@@ -1,0 +1,76 @@
+"""SOAP: AdamW in the eigenbasis of the gradients' covariance (Vyas et al., arXiv 2409.11321).
+
+Neighbouring taps of a large kernel see nearly the same input, so their gradients are nearly the
+same, and AdamW, which scales each weight alone, hardly learns what tells them apart. Here a kernel
+has three axes (outputs, inputs and taps), and each is turned until it is uncorrelated.
+Unlike the paper's, the bases are found exactly, and the second moment moves with them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+REFRESH_EVERY = 10  # steps between new bases; each of the first so many has one
+MAX_AXIS = 1024  # a longer axis is left unturned: its basis would cost more than the step
+
+State = dict[str, Tensor]
+
+
+class Soap(torch.optim.Optimizer):
+    """Takes AdamW's arguments, and is AdamW for biases and other vectors."""
+
+    def __init__(
+        self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float], eps: float
+    ) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    gradient = weight.grad.flatten(2) if weight.ndim > 2 else weight.grad
+                    state = self.state[weight]
+                    update = _update(state, gradient.contiguous(), *group["betas"], group["eps"])
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
+
+
+def _update(state: State, gradient: Tensor, beta1: float, beta2: float, eps: float) -> Tensor:
+    sizes = gradient.shape if gradient.ndim > 1 else ()
+    axes = [axis for axis, size in enumerate(sizes) if 1 < size <= MAX_AXIS]
+    if not state:
+        state["step"] = torch.tensor(0)
+        state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+        for axis in axes:
+            state[f"covariance{axis}"] = gradient.new_zeros(sizes[axis], sizes[axis])
+            state[f"basis{axis}"] = torch.eye(sizes[axis]).to(gradient)
+    step = int(state["step"].add_(1))
+
+    for axis in axes:
+        rows = gradient.movedim(axis, 0).flatten(1)
+        state[f"covariance{axis}"].lerp_(rows @ rows.T, 1 - beta2)
+        if step <= REFRESH_EVERY or step % REFRESH_EVERY == 0:
+            _refresh(state, axis)
+
+    bases = {axis: state[f"basis{axis}"] for axis in axes}
+    mean = state["mean"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+    square = state["square"].lerp_(_turned(gradient, bases).square(), 1 - beta2) / (1 - beta2**step)
+    update = _turned(mean, bases) / (square.sqrt() + eps)
+    return _turned(update, {axis: basis.T for axis, basis in bases.items()})
+
+
+def _refresh(state: State, axis: int) -> None:
+    old, covariance = state[f"basis{axis}"], state[f"covariance{axis}"]
+    # A run that diverges is for the training loop to report; eigh would raise first.
+    finite = covariance.nan_to_num(0, 0, 0).cpu().double()
+    new = torch.linalg.eigh(finite).eigenvectors.to(old).contiguous()
+    state["square"] = _turned(state["square"], {axis: (old.T @ new).square()}).contiguous()
+    state[f"basis{axis}"] = new
+
+
+def _turned(tensor: Tensor, matrices: dict[int, Tensor]) -> Tensor:
+    for axis, matrix in matrices.items():
+        tensor = (tensor.movedim(axis, -1) @ matrix).movedim(-1, axis)
+    return tensor
