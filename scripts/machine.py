@@ -6,6 +6,8 @@ from pathlib import Path
 
 import torch
 
+from unpoolx.engine.world import threads_in_use
+
 
 def hardware(device: str | torch.device = "cpu") -> str:
     if torch.device(device).type == "cuda":
@@ -13,4 +15,4 @@ def hardware(device: str | torch.device = "cpu") -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     name = found[1] if found else platform.processor() or platform.machine()
-    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {threads_in_use()}"

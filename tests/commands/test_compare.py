@@ -96,6 +96,22 @@ def test_autoencoders_are_compared_by_their_error(tmp_path):
     assert "best mean MSE" in text and "One seed shows no spread" in text
 
 
+@pytest.mark.parametrize(
+    ("choices", "width"),
+    [
+        ([], 0.25),
+        (["model.width=1"], 1),
+        (["experiment=own_decoders_camvid", "data=scenes"], 0.5),
+    ],
+)
+def test_only_a_demo_is_narrowed(tiny, tmp_path, choices, width):
+    bare = [each for each in tiny if not each.startswith("model.width")]
+    short = ["trainer.max_steps=1", "decoders=[zero]", "seeds=[0]", f"run_dir={tmp_path}"]
+    run_command("compare", [*bare, *short, *choices])
+    assert unpoolx.load(tmp_path / "zero" / "seed_0").classifier.in_channels == 64 * width
+    assert (f"at width {width}" in (tmp_path / "comparison.md").read_text()) == (width != 1)
+
+
 def test_a_recipe_chooses_the_model(capsys):
     run_command("compare", ["experiment=enet_camvid", "--cfg", "job", "--package", "model"])
     assert "name: enet" in capsys.readouterr().out

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from unpoolx.commands.train import settle
@@ -23,6 +24,7 @@ from unpoolx.settings import escape, parse
 from unpoolx.tasks.task import Task
 
 MAX_SEEDS = 100
+DEMO_WIDTH = 0.25
 
 
 def run(config: DictConfig) -> None:
@@ -30,6 +32,7 @@ def run(config: DictConfig) -> None:
     for key, instead in {"decoder": "decoders=", "seed": "seeds=", "resume": "run_dir="}.items():
         if key in typed:
             raise UserError(f"compare takes {instead} in place of {key}=.")
+    _narrow_demo(config, typed)
     decoders, seeds = _distinct(config, "decoders"), _distinct(config, "seeds")
     settings = parse(TrainerSettings, "trainer", config.trainer)
     stop = Stop(settings.max_minutes)
@@ -68,6 +71,17 @@ def run(config: DictConfig) -> None:
         if world.is_main:  # alone, so that the times are those of one device
             print(f"\n{write_report(home, runs, scoring, task, split, World(world.device))}")
             print(f"Tables and pictures: {home}")
+
+
+def _narrow_demo(config: DictConfig, typed: set[str]) -> None:
+    """A demo is sized for one run of a few minutes, and a comparison has many."""
+    is_demo = config.data.name == "scenes" and not HydraConfig.get().runtime.choices["experiment"]
+    if is_demo and "model.width" not in typed and config.model.get("width", 0) > DEMO_WIDTH:
+        print(
+            f"To finish in minutes, these runs on generated scenes have model.width={DEMO_WIDTH}. "
+            f"For the full network, add model.width={config.model.width}."
+        )
+        config.model.width = DEMO_WIDTH
 
 
 def _distinct(config: DictConfig, key: str) -> list:

@@ -12,7 +12,7 @@ from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.run_folder import BEST, METRICS
-from unpoolx.engine.world import World
+from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import write_json, write_text
 from unpoolx.tasks.task import Task
 
@@ -40,8 +40,10 @@ def write_report(
     findings = verdict(rows, task.monitor, task.higher_is_better)
     if task.monitor == "error_rate" and "mse" in rows[0].scores:  # what the decoder is there for
         findings += verdict(rows, "mse", higher_is_better=False)
+    width = config["model"].get("width", 1)
+    network = trainer.model.name + ("" if width == 1 else f" at width {width}")
     text = (
-        f"# Decoders of {trainer.model.name} on {source.name}"
+        f"# Decoders of {network} on {source.name}"
         f"{' (generated data)' if source.generated else ''}\n\n"
         f"{as_markdown(rows)}\n\n"
         + "".join(f"- {line}\n" for line in findings)
@@ -50,7 +52,7 @@ def write_report(
         f"{trainer.settings.samples_per_step} samples; its checkpoint was chosen on validation. "
         "Bytes passed are the switches of one image. Times are per image (inference "
         "at batch 1, up to the output picture), on "
-        f"{world.device} with {torch.get_num_threads()} threads.\n"
+        f"{world.device} with {threads_in_use()}.\n"
     )
     write_text(home / f"{SUMMARY}.md", text)
     write_text(home / f"{SUMMARY}.csv", as_csv(rows))

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from omegaconf import DictConfig
 
 from unpoolx import ops
@@ -17,7 +16,7 @@ from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import is_location, report_changes
 from unpoolx.engine.run_folder import CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
-from unpoolx.engine.world import World
+from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
 from unpoolx.settings import escape
 from unpoolx.tasks.task import Scores
@@ -136,7 +135,7 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         f"{trainer.evaluator.size('val')} validation samples.{made_up if source.generated else ''}",
         source.note,
         f"Training: {trainer.steps} steps, {batch}, in {precision} on {world.device} "
-        f"({ops.backend(world.device.type)} ops, {torch.get_num_threads()} threads)",
+        f"({ops.backend(world.device.type)} ops, {threads_in_use()})",
         f"Resuming {folder} at step {step}" if step else f"Writing to {folder}",
     ]
     print("\n".join(str(line) for line in lines if line), flush=True)

@@ -75,6 +75,11 @@ class World:
         return min(2, cores // 8) if self.device.type == "cpu" else max(0, min(8, cores - 1))
 
 
+def threads_in_use() -> str:
+    count = torch.get_num_threads()
+    return f"{count} thread{'s' * (count > 1)}"
+
+
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     present = ["cpu"] if accelerator is None else [accelerator.type, "cpu"]
