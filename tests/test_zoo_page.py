@@ -3,9 +3,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from hydra import compose, initialize_config_module
 
 import unpoolx
 from unpoolx.commands.main import run_command
+from unpoolx.engine.build import resolved
+from unpoolx.engine.resuming import changes_to_result
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = sorted(file.stem for file in (ROOT / "weights").glob("*.pt"))
@@ -27,6 +30,16 @@ def test_published_tables_are_those_of_the_result_files(zoo_page):
 
 def test_every_result_file_has_its_row(zoo_page):
     assert {file.stem for file in (ROOT / "results" / "runs").glob("*.json")} <= set(zoo_page.ROWS)
+
+
+def test_each_recipe_is_still_the_one_that_was_run(zoo_page):
+    for name, row in zoo_page.ROWS.items():
+        if result := zoo_page.read_result(name):
+            with initialize_config_module("unpoolx.configs", version_base="1.3"):
+                config = resolved(compose("compare", row.overrides))
+            changes = changes_to_result(result["config"], config)
+            excused = ("decoder", "seeds", "split", "show_inputs", "model.pretrained")
+            assert [each for each in changes if not each.startswith(excused)] == [], name
 
 
 def test_each_shipped_file_is_small_and_holds_its_run(zoo_page):

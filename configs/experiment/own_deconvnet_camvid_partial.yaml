@@ -1,19 +1,18 @@
 # @package _global_
-# A short run of our CamVid recipe from random weights, to show that the full network learns.
+# As own_segnet_camvid_partial, with the narrow fc6 and fc7 of deconvnet_camvid. It trains on whole
+# images, since fc6 learns where things are in its window.
 defaults:
-  - own_segnet_basic_camvid
+  - own_segnet_camvid_partial
   - _self_
   - override /model: deconvnet
-  - override /optim: adamw
 
+model:
+  fc_channels: 1024
+task:
+  size: [128, 160]
 augment:
-  crop: [224, 224]
-optim:
-  lr: 0.001
+  scale: [1.0, 1.2]
+  crop: [128, 160]
 trainer:
-  max_steps: 600
-  batch_size: 4
-  validate_every: 150
-  checkpoint_every: 150
-  batch_norm_batches: 10
-first_stage: null
+  max_steps: 400
+  validate_every: 80
