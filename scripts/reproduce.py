@@ -2,7 +2,8 @@
 
     python scripts/reproduce.py enet_camvid --run-dir runs/enet data.root=DIR
 
-Run it again to go on after a stop. Further key=value arguments go to the training command.
+Run it again to go on after a stop. The key=value arguments say where files are and how to run, such
+as trainer.workers=0. Those that would make it another run are refused.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from unpoolx.commands.main import run_command
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import build_task, resolved
 from unpoolx.engine.evaluation import Evaluator
+from unpoolx.engine.resuming import OPERATION
 from unpoolx.engine.world import World, choose_device
 from unpoolx.files import write_json
 
@@ -31,6 +33,9 @@ CAMVID_TERMS = (
     "Cipolla), which is for non-commercial use."
 )
 MAX_CURVE_POINTS = 40
+FREE_KEYS = ("data.root", "model.pretrained", *OPERATION)
+RECORDS = ("results", "weights", "docs", "README.md")  # what recording a row changes
+CIRCUMSTANCES = "circumstances.json"
 
 
 def portable(value: Any, key: str = "") -> Any:
@@ -73,7 +78,7 @@ def train_and_score(name: str, row: ZooRow, folder: Path, overrides: list[str]) 
     config = resolved(run_folder.read_config(folder))
     scored, out = folder / run_folder.BEST, folder / "test_scores.json"
     if row.ships:
-        scored = ship(scored, ROOT / "weights" / f"{name}.pt", portable(config))
+        scored = ship(scored, folder / f"{name}.pt", portable(config))
     if not out.exists():
         root = f"data.root={config['data']['root'] or 'null'}"
         run_command("eval", [f"checkpoint={scored}", root, "split=test", f"out={out}"])
@@ -84,7 +89,8 @@ def train_and_score(name: str, row: ZooRow, folder: Path, overrides: list[str]) 
             to_pil_image(pictures[kind]).save(RESULTS / f"{name}_{kind}.png")
     scores, stages = json.loads(out.read_text()), stages_of(folder)
     if row.ships:
-        checkpoint.write(scored, checkpoint.read(scored) | {"test_scores": scores})
+        shipped = checkpoint.read(scored) | {"test_scores": scores}
+        checkpoint.write(ROOT / "weights" / scored.name, shipped)
     return {
         "config": portable(config),
         "steps": sum(stage["step"] for stage in stages),
@@ -97,27 +103,64 @@ def train_and_score(name: str, row: ZooRow, folder: Path, overrides: list[str]) 
 
 def compare(name: str, row: ZooRow, folder: Path, overrides: list[str]) -> dict[str, Any]:
     run_command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
-    runs = sorted(folder.glob("*/seed_*"))
-    metrics = [json.loads((run / run_folder.METRICS).read_text()) for run in runs]
+    plan = row.config()
+    runs = [folder / each / f"seed_{seed}" for each in plan["decoders"] for seed in plan["seeds"]]
     for kind in row.pictures:
         shutil.copy(folder / f"{kind}.png", RESULTS / f"{name}_{kind}.png")
     return {
         "config": portable(resolved(run_folder.read_config(runs[0]))),
-        "seeds": sorted({int(run.name.removeprefix("seed_")) for run in runs}),
-        "steps": metrics[0]["step"],
-        "seconds": round(sum(each["seconds"] for each in metrics), 1),
+        "seeds": plan["seeds"],
+        "steps": sum(stage["step"] for stage in stages_of(runs[0])),
+        "seconds": round(sum(stage["seconds"] for run in runs for stage in stages_of(run)), 1),
         "comparison": json.loads((folder / "comparison.json").read_text()),
     }
 
 
-def starting_commit(folder: Path) -> str:
-    """The commit at which the run began, kept in its folder for when it ends."""
-    note = folder / "commit.txt"
-    if not note.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        describe = ["git", "describe", "--always", "--dirty", "--abbrev=10"]
-        note.write_bytes(subprocess.check_output(describe, cwd=ROOT))
-    return note.read_text().strip()
+def refuse_other_runs(row: ZooRow, folder: Path, given: dict[str, str]) -> None:
+    """What is recorded under a row's name must be that row."""
+    for key in given:
+        if key not in FREE_KEYS:
+            instead = "--run-dir" if key in ("run_dir", "resume") else "train.py"
+            sys.exit(f"A row takes only {', '.join(FREE_KEYS)}. For {key}=, use {instead}.")
+    weights = given.get("model.pretrained")
+    if weights and not (
+        row.config()["model"].get("pretrained") and Path(weights).expanduser().is_file()
+    ):
+        sys.exit("model.pretrained= is for a file of the weights that the row starts from.")
+    if (folder / run_folder.CONFIG).exists():
+        for change in row.departures(resolved(run_folder.read_config(folder))):
+            sys.exit(f"{folder} holds another run: this row changes {change}.")
+
+
+def current_commit() -> str:
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+    try:
+        changed = git("status", "--porcelain", "--", ".", *(f":!{each}" for each in RECORDS))
+        return git("rev-parse", "--short=10", "HEAD") + ("-dirty" if changed else "")
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+def circumstances(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
+    """Where and when the run trained. Its folder keeps them, as it may take several commands."""
+    file = folder / CIRCUMSTANCES
+    about: dict[str, Any] = {
+        "commit": current_commit(),
+        "hardware": machine,
+        "torch": str(torch.__version__),
+        "busy_machine": busy,
+    }
+    if file.exists() and any(folder.rglob(run_folder.LAST)):
+        about = json.loads(file.read_text("utf-8"))
+        if "finished" not in about:
+            about["busy_machine"] |= busy
+            if machine not in about["hardware"]:
+                about["hardware"] += f"; {machine}"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(file, about)
+    return {key: value for key, value in about.items() if key != "finished"}
 
 
 def main() -> None:
@@ -128,17 +171,17 @@ def main() -> None:
     parser.add_argument("--busy", action="store_true", help="mark the time as an upper bound")
     arguments = parser.parse_intermixed_args()
     name, row = arguments.row, ROWS[arguments.row]
-    folder = arguments.run_dir or Path("runs", name)
+    folder = (arguments.run_dir or Path("runs", name)).expanduser()
+    given = {key: value for key, _, value in (each.partition("=") for each in arguments.overrides)}
+    refuse_other_runs(row, folder, given)
 
-    commit = starting_commit(folder)
+    machine = hardware(choose_device(given.get("trainer.device", "auto")))
+    about = circumstances(folder, machine, arguments.busy)
     result = (compare if row.compares else train_and_score)(name, row, folder, arguments.overrides)
-    about = {
-        "commit": commit,
-        "hardware": hardware(choose_device(result["config"]["trainer"]["device"])),
-        "torch": str(torch.__version__),
-        "busy_machine": arguments.busy,
-    }
+    if row.compares:  # every command times the decoders afresh
+        result["timed_on"] = machine + (", busy with other work" if arguments.busy else "")
     write_json(RESULTS / f"{name}.json", about | result)
+    write_json(folder / CIRCUMSTANCES, about | {"finished": True})
     zoo_page.write()
 
 

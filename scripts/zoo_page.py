@@ -65,7 +65,23 @@ def decoder_table() -> str:
         return f"`{name}`: {NOT_RUN}."
     rows = compared(result)
     lines = "\n".join(f"- {line}" for line in verdict(rows, "miou", higher_is_better=True))
-    return f"{as_markdown(rows)}\n\n{lines}\n\nPictures: {pictures(name)}."
+    config = result["config"]
+    method = (
+        f"Width {config['model']['width']}, images at {'x'.join(map(str, config['task']['size']))},"
+        f" {result['steps']:,} steps of {config['trainer']['batch_size']} crops, seeds "
+        f"{result['seeds']}. Costs are for one image, timed on {result['timed_on']}."
+    )
+    return f"{as_markdown(rows)}\n\n{lines}\n\n{method} Pictures: {pictures(name)}."
+
+
+def partial_curves() -> str:
+    lines = []
+    for name, row, result in rows_of("camvid"):
+        if result and name.endswith("_partial"):
+            curve = result["curves"][-1]
+            scores = ", ".join(shown("miou", point["miou"]) for point in curve)
+            lines.append(f"- {row.title}, every {curve[0]['step']} steps: {scores}.")
+    return "\n".join(lines)
 
 
 def what_where_table() -> str:
@@ -99,6 +115,7 @@ def unrun_recipes() -> str:
 BLOCKS: dict[str, Callable[[], str]] = {
     "shipped": lambda: score_table(shipped(), *SEGMENTATION),
     "camvid": lambda: score_table(rows_of("camvid"), *SEGMENTATION),
+    "partial": partial_curves,
     "decoders": decoder_table,
     "what_where": what_where_table,
     "labels": lambda: score_table(rows_of("labels"), "error_rate"),

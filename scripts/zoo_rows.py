@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hydra import compose, initialize_config_module
+
+from unpoolx.engine.build import Config, resolved
+from unpoolx.engine.resuming import changes_to_result
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "results" / "runs"
 
@@ -31,6 +36,20 @@ class ZooRow:
         if self.compares:
             return ("outputs", "scores")
         return ("view_interpolation", "class_interpolation") if self.section == "generator" else ()
+
+    def config(self) -> Config:
+        with initialize_config_module("unpoolx.configs", version_base="1.3"):
+            return resolved(compose("compare" if self.compares else "train", self.overrides))
+
+    def departures(self, saved: Config) -> list[str]:
+        """How a run's config differs from this row's, but for where its files lay."""
+        own = self.config()
+        if self.compares:  # against the first decoder and seed, or whichever this run has
+            own |= {"decoder": saved["decoder"], "seed": saved["seed"]}
+            own = {key: own[key] for key in saved}
+        if own["model"].get("pretrained") and saved["model"].get("pretrained"):
+            own["model"]["pretrained"] = saved["model"]["pretrained"]
+        return changes_to_result(saved, own)
 
 
 def read_result(name: str) -> dict[str, Any] | None:

@@ -3,12 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from hydra import compose, initialize_config_module
 
 import unpoolx
 from unpoolx.commands.main import run_command
-from unpoolx.engine.build import resolved
-from unpoolx.engine.resuming import changes_to_result
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = sorted(file.stem for file in (ROOT / "weights").glob("*.pt"))
@@ -35,11 +32,12 @@ def test_every_result_file_has_its_row(zoo_page):
 def test_each_recipe_is_still_the_one_that_was_run(zoo_page):
     for name, row in zoo_page.ROWS.items():
         if result := zoo_page.read_result(name):
-            with initialize_config_module("unpoolx.configs", version_base="1.3"):
-                config = resolved(compose("compare", row.overrides))
-            changes = changes_to_result(result["config"], config)
-            excused = ("decoder", "seeds", "split", "show_inputs", "model.pretrained")
-            assert [each for each in changes if not each.startswith(excused)] == [], name
+            assert row.departures(result["config"]) == [], name
+            assert result.get("comparison", result.get("scores"))["split"] == "test"
+            if row.compares:
+                decoders = [each["decoder"] for each in result["comparison"]["rows"]]
+                plan = row.config()
+                assert (decoders, result["seeds"]) == (plan["decoders"], plan["seeds"])
 
 
 def test_each_shipped_file_is_small_and_holds_its_run(zoo_page):
@@ -73,3 +71,51 @@ def test_weights_ship_in_half_precision_with_no_local_path(zoo_page, finished_ru
     assert saved["weights"]["encoder.0.blocks.0.norm.norm.running_var"].dtype == torch.float32
     states = (unpoolx.load(each).state_dict() for each in (tmp_path / "small.pt", finished_run))
     torch.testing.assert_close(*states, rtol=1e-3, atol=1e-6)
+
+
+@pytest.fixture
+def reproduce(zoo_page, tiny, tmp_path, monkeypatch):
+    """Runs the script with two tiny rows, and records them under `tmp_path`."""
+    import reproduce
+
+    rows = {
+        "one": zoo_page.ZooRow("camvid", "", " ".join(tiny), ships=True),
+        "other": zoo_page.ZooRow("camvid", "", " ".join([*tiny, "decoder=zero"])),
+    }
+    for name, value in {"ROWS": rows, "ROOT": tmp_path, "RESULTS": tmp_path}.items():
+        monkeypatch.setattr(reproduce, name, value)
+    monkeypatch.setattr(zoo_page, "PAGES", ())
+    (tmp_path / "weights").mkdir()
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["reproduce.py", *arguments, f"--run-dir={tmp_path}/run"])
+        reproduce.main()
+        return json.loads((tmp_path / f"{arguments[0]}.json").read_text())
+
+    return run
+
+
+def test_a_row_is_recorded_when_finished_with_the_circumstances_of_its_run(reproduce, tmp_path):
+    with pytest.raises(SystemExit, match="not finished"):
+        reproduce("one", "trainer.max_minutes=1e-9", "--busy")
+    assert not list((tmp_path / "weights").iterdir())
+    result = reproduce("one", "trainer.max_minutes=null")
+    assert (result["steps"], result["busy_machine"], result["commit"]) == (4, True, "unknown")
+    assert torch.load(tmp_path / "weights" / "one.pt")["test_scores"] == result["scores"]
+    assert reproduce("one") == result
+    with pytest.raises(SystemExit, match=r"another run.*decoder\.name from switch to zero"):
+        reproduce("other")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("trainer.max_steps=2", "use train.py"),
+        ("run_dir=elsewhere", "use --run-dir"),
+        ("model.pretrained=null", "for a file of the weights"),
+    ],
+)
+def test_what_would_make_a_row_another_run_is_refused(reproduce, tmp_path, override, message):
+    with pytest.raises(SystemExit, match=message):
+        reproduce("one", override)
+    assert not (tmp_path / "run").exists()

@@ -83,6 +83,23 @@ def test_mistakes_are_refused_before_training(compared, command, refusal, mistak
     assert message in refusal("compare", *command, f"run_dir={compared}", mistake)
 
 
+def test_data_may_move_but_another_folder_is_refused(tiny, tmp_path, refusal, capsys):
+    for name in ("images", "masks"):
+        (tmp_path / "old" / name).mkdir(parents=True)
+        for number in range(5):
+            picture = Image.new("L", (16, 16), number % 2)
+            picture.putpixel((number, 0), 1 - number % 2)
+            picture.save(tmp_path / "old" / name / f"{number}.png")
+    old, new = tmp_path / "old", shutil.copytree(tmp_path / "old", tmp_path / "new")
+    command = [each for each in tiny if not each.startswith("data.")]
+    command += ["data=folder", "decoders=[zero]", "seeds=[0]", f"run_dir={tmp_path / 'runs'}"]
+    run_command("compare", [*command, f"data.root={old}"])
+    assert f"data.root from {old}" in refusal("compare", *command, f"data.root={new}")
+    shutil.rmtree(old)
+    run_command("compare", [*command, f"data.root={new}"])
+    assert "is finished" in capsys.readouterr().out
+
+
 def test_autoencoders_are_compared_by_their_error(tmp_path):
     model = ["model=swwae", "model.maps=[[4]]", "model.pooling=soft"]
     small = ["data.train_images=20", "data.val_images=4", "trainer.batch_size=2"]

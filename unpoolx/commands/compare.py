@@ -11,9 +11,9 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from unpoolx.commands.train import settle
 from unpoolx.comparison.report import scores_file, write_report
 from unpoolx.engine import run_folder
-from unpoolx.engine.build import build_model, build_task, merged, require_seed, resolved
+from unpoolx.engine.build import Config, build_model, build_task, merged, require_seed, resolved
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.resuming import changes_to_result
+from unpoolx.engine.resuming import changes_to_result, is_location
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import train
@@ -109,11 +109,20 @@ def _run_config(config: DictConfig, decoder: str, seed: int, folder: Path) -> Di
     OmegaConf.set_struct(own, False)
     for key in ("decoders", "seeds", "split", "show_inputs"):
         del own[key]
-    if started and (
-        changes := changes_to_result(resolved(run_folder.read_config(folder)), resolved(own))
-    ):
+    if started and (changes := _changes(resolved(run_folder.read_config(folder)), resolved(own))):
         raise UserError(
             f"{folder} was trained with other settings, so it cannot be compared with new runs: "
             f"this command changes {changes[0]}. Repeat its settings, or name another run_dir."
         )
     return own
+
+
+def _changes(saved: Config, config: Config) -> list[str]:
+    """Data may have moved, but while the old folder is there, a new one may hold other images."""
+    changes = changes_to_result(saved, config)
+    for key, old in saved["data"].items():
+        new = config["data"].get(key)
+        is_there = is_location(key) and old and Path(old).exists()
+        if is_there and Path(old).resolve() != Path(new or "").resolve():
+            changes.append(f"data.{key} from {old} to {new}")
+    return changes

@@ -11,7 +11,7 @@ from unpoolx.comparison.table import LABELS, Row, as_csv, as_markdown, verdict
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.loop import Trainer
-from unpoolx.engine.run_folder import BEST, METRICS
+from unpoolx.engine.run_folder import BEST, LAST, METRICS
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import write_json, write_text
 from unpoolx.tasks.task import Task
@@ -32,6 +32,11 @@ def write_report(
         for decoder, folders in runs.items()
     }
     _save_outputs(home / "outputs.png", trainers, split, config["show_inputs"])
+    for decoder, (first, *_) in runs.items():
+        if (first / LAST).exists():  # a fresh optimiser's first steps may cost more
+            trainers[decoder].optimiser.restore(
+                checkpoint.read(first / LAST)["training"]["optimiser"]
+            )
     measured = costs.measure(trainers)
     rows = [_row(name, folders, split, task, measured[name]) for name, folders in runs.items()]
     figures.save_plot(home / "scores.png", rows, task.monitor, split)
@@ -49,7 +54,9 @@ def write_report(
         + "".join(f"- {line}\n" for line in findings)
         + f"\nScores are on the {split} split, as mean ± standard deviation over seeds "
         f"{config['seeds']}. Each run took {trainer.steps} steps of "
-        f"{trainer.settings.samples_per_step} samples; its checkpoint was chosen on validation. "
+        f"{trainer.settings.samples_per_step} samples"
+        f"{' after its first stage' if config['first_stage'] else ''}; "
+        "its checkpoint was chosen on validation. "
         "Bytes passed are the switches of one image. Times are per image (inference "
         "at batch 1, up to the output picture), on "
         f"{world.device} with {threads_in_use()}.\n"

@@ -4,6 +4,8 @@ Neighbouring taps of a large kernel see nearly the same input, so their gradient
 same, and AdamW, which scales each weight alone, hardly learns what tells them apart. Here a kernel
 has three axes (outputs, inputs and taps), and each is turned until it is uncorrelated.
 Unlike the paper's, the bases are found exactly, and the second moment moves with them.
+Where gradients are of low rank, rounding picks part of a basis, so the processes of a distributed
+run keep equal weights only on hardware of one kind.
 """
 
 from typing import Any
