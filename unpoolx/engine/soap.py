@@ -34,12 +34,13 @@ class Soap(torch.optim.Optimizer):
                 if weight.grad is not None:
                     gradient = weight.grad.flatten(2) if weight.ndim > 2 else weight.grad
                     state = self.state[weight]
-                    update = _update(state, gradient.contiguous(), *group["betas"], group["eps"])
+                    update = _update(state, gradient.contiguous(), group["betas"], group["eps"])
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
 
 
-def _update(state: State, gradient: Tensor, beta1: float, beta2: float, eps: float) -> Tensor:
+def _update(state: State, gradient: Tensor, betas: tuple[float, float], eps: float) -> Tensor:
+    beta1, beta2 = betas
     sizes = gradient.shape if gradient.ndim > 1 else ()
     axes = [axis for axis, size in enumerate(sizes) if 1 < size <= MAX_AXIS]
     if not state:
