@@ -14,5 +14,6 @@ augment:
   scale: [1.0, 1.2]
   crop: [128, 160]
 trainer:
-  max_steps: 400
-  validate_every: 80
+  max_steps: 525
+  validate_every: 105
+  checkpoint_every: 105

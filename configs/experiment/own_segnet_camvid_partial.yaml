@@ -17,7 +17,8 @@ augment:
 optim:
   lr: 0.0003
 trainer:
-  max_steps: 500
-  validate_every: 100
+  max_steps: 750
+  validate_every: 150
+  checkpoint_every: 150
   batch_norm_batches: 8
 first_stage: null
