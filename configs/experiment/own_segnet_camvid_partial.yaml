@@ -1,5 +1,5 @@
 # @package _global_
-# Twenty minutes on two cores, from VGG-16, to show that the full network learns. It sees images at
+# Under twenty minutes on two cores, from VGG-16, to show that the full network learns. It sees images at
 # half size, and its logits are enlarged for scoring. SOAP would be slow on layers this wide.
 defaults:
   - own_segnet_basic_camvid
