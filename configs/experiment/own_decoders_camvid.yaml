@@ -15,6 +15,6 @@ augment:
 optim:
   lr: 0.003
 trainer:
-  max_steps: 4000
-  validate_every: 400
+  max_steps: 7000
+  validate_every: 700
 first_stage: null
