@@ -28,10 +28,29 @@ UNPOOLX_INLINE void for_each_tap(const Problem<I>& p, const Place<I>& at, F&& f)
     for (I kh = hs.begin; kh < hs.end; ++kh) {
       const I first = p.cell({at.sample, at.channel, p.d.position(at.d, kd), p.h.position(at.h, kh),
                               p.w.position(at.w, 0)});
-      const I first_tap = p.tap(kd, kh, 0);
-      for (I kw = ws.begin; kw < ws.end; ++kw) f(first + kw * step, first_tap + kw);
+      const I row_tap = p.tap(kd, kh, 0);
+      for (I kw = ws.begin; kw < ws.end; ++kw) f(first + kw * step, row_tap + kw);
     }
   }
+}
+
+// The first tap of a window that is not padding.
+template <class I>
+UNPOOLX_INLINE I first_tap(const Problem<I>& p, const Place<I>& at) {
+  return p.tap(p.d.taps_inside(at.d).begin, p.h.taps_inside(at.h).begin,
+               p.w.taps_inside(at.w).begin);
+}
+
+// Calls `f(window, tap)` for the windows of a sample that have a tap on `cell`, in order.
+template <class I, class F>
+UNPOOLX_INLINE void for_each_window_on(const Problem<I>& p, const Place<I>& cell, F&& f) {
+  p.d.for_each_window_on(cell.d, [&](I d, I kd) {
+    p.h.for_each_window_on(cell.h, [&](I h, I kh) {
+      p.w.for_each_window_on(cell.w, [&](I w, I kw) {
+        f(p.window({cell.sample, cell.channel, d, h, w}), p.tap(kd, kh, kw));
+      });
+    });
+  });
 }
 
 // Whether a value replaces the best of the taps before it. As in PyTorch, the first of equal maxima
@@ -60,8 +79,7 @@ struct Maximum {
 template <class T, class I>
 UNPOOLX_INLINE Maximum<T> max_pool_one(const Problem<I>& p, const T* x, const Place<I>& window) {
   Wide<T> best = lowest<Wide<T>>();
-  uint32_t best_tap = p.tap(p.d.taps_inside(window.d).begin, p.h.taps_inside(window.h).begin,
-                            p.w.taps_inside(window.w).begin);
+  uint32_t best_tap = first_tap(p, window);
   for_each_tap(p, window, [&](I cell, I tap) {
     const Wide<T> value = x[cell];
     const bool take = replaces(value, best);
@@ -102,16 +120,10 @@ template <class T, class I>
 UNPOOLX_INLINE T spread_one(const Problem<I>& p, const T* values, const uint8_t* switches,
                             const Place<I>& cell) {
   Wide<T> sum = 0;
-  p.d.for_each_window_on(cell.d, [&](I d, I kd) {
-    p.h.for_each_window_on(cell.h, [&](I h, I kh) {
-      p.w.for_each_window_on(cell.w, [&](I w, I kw) {
-        const I window = p.window({cell.sample, cell.channel, d, h, w});
-        if (switches == nullptr ||
-            read_switch(p, switches, cell.sample, window) == uint32_t(p.tap(kd, kh, kw))) {
-          sum = add<Wide<T>>(sum, values[cell.sample * p.sample_windows() + window]);
-        }
-      });
-    });
+  for_each_window_on(p, cell, [&](I window, I tap) {
+    if (switches == nullptr || read_switch(p, switches, cell.sample, window) == uint32_t(tap)) {
+      sum = add<Wide<T>>(sum, values[cell.sample * p.sample_windows() + window]);
+    }
   });
   return T(sum);
 }

@@ -10,16 +10,11 @@ using namespace unpoolx;
 
 // As HostGrid in test_cuda.py.
 struct Grid {
-  int32_t limit;                    // of indices: small tensors then take the ways of huge ones
-  int32_t most_blocks;              // as if there were more items than the largest grid has threads
-  int32_t block, thread;            // run this thread alone, unless `block` is negative
-  int32_t blocks, tiled, launches;  // set to what the plan chose
+  int32_t limit;          // of indices: small tensors then take the ways of huge ones
+  int32_t most_blocks;    // as if there were more items than the largest grid has threads
+  int32_t block, thread;  // run this thread alone, unless `block` is negative
+  int32_t blocks, tiled, lanes, launches;  // set to what the plan chose
 };
-
-template <class Body, class = void>
-constexpr bool kIsTiled = false;
-template <class Body>
-constexpr bool kIsTiled<Body, std::void_t<typename Body::Cells>> = true;
 
 extern "C" void run_on_host(int op, int type, const int64_t* batch_channels_geometry, int dims,
                             int channels_last, const void* input, void* output, uint8_t* switches,
@@ -38,7 +33,8 @@ extern "C" void run_on_host(int op, int type, const int64_t* batch_channels_geom
   };
   const auto launch = [&](const auto& body, int blocks) {
     ++grid->launches;
-    grid->tiled = kIsTiled<std::decay_t<decltype(body)>>;
+    grid->tiled = requires { body.kPackets; };
+    grid->lanes = requires { body.kLanes; };
     choose_threads(blocks);
     for (int thread : threads) {
       cuda::run_thread(body, body.items(), thread / cuda::kBlockSize, thread % cuda::kBlockSize,

@@ -33,9 +33,9 @@ GUARD = 64  # bytes either side of an output, which must stay as they were
 
 
 class HostGrid(ctypes.Structure):
+    _given = "limit", "most_blocks", "block", "thread"
     _fields_ = tuple(
-        (name, ctypes.c_int32)
-        for name in ("limit", "most_blocks", "block", "thread", "blocks", "tiled", "launches")
+        (name, ctypes.c_int32) for name in (*_given, "blocks", "tiled", "lanes", "launches")
     )
 
 
@@ -131,14 +131,33 @@ def test_threads_on_the_host_match_the_reference(host):
         assert_same(kernels.spread(y, *zero_fill), reference.spread(y, *zero_fill))
         assert kernels.grid.tiled
 
+    @examples(120)
+    @given(poolings(), st.sampled_from(DTYPES), st.booleans(), st.sampled_from([16, 32]))
+    def lanes(pooling, dtype, channels_last, channels):
+        x = awkward((pooling.shape[0], channels, *pooling.shape[2:]), dtype)
+        assert_like_reference(OnHost(host), x, pooling.geometry, channels_last)
+
     # One test, so that only one test process compiles the threads.
     any_geometry()
     tiles()
+    lanes()
+    check_lanes_are_chosen(host)
     check_wide_switches(host)
     check_misaligned_tensors(host)
     check_each_byte_has_one_writer(host)
     check_huge_tensors(host)
     check_division(host)
+
+
+def check_lanes_are_chosen(host):
+    pooling, kernels = Pooling((2, 8, 7, 7), 3, 2, 1), OnHost(host)
+    for channels_last in (False, True):
+        x, where = torch.randn(pooling.shape), (pooling.geometry, channels_last)
+        y, packed = kernels.max_pool(x, *where)
+        assert kernels.grid.lanes == channels_last
+        for op, source in ((kernels.spread, y), (kernels.collect, x)):
+            op(source, packed, *where)
+            assert kernels.grid.lanes
 
 
 def check_wide_switches(host):
@@ -157,7 +176,13 @@ def check_misaligned_tensors(host):
 
 
 def check_each_byte_has_one_writer(host):
-    for pooling in (Pooling((2, 4, 3, 4), 2), Pooling((2, 3, 3, 4), 2), Pooling((2, 3, 3, 3), 3)):
+    for shape, kernel in (
+        ((2, 4, 3, 4), 2),
+        ((2, 3, 3, 4), 2),
+        ((2, 3, 3, 3), 3),
+        ((2, 8, 3, 3), 3),
+    ):
+        pooling = Pooling(shape, kernel)
         x, geometry = torch.randn(pooling.shape), pooling.geometry
         for channels_last in (False, True):
             y, packed = reference.max_pool(x, geometry, channels_last)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cuda/lanes.h"
 #include "cuda/tiles.h"
 
 namespace unpoolx::cuda {
@@ -33,15 +34,22 @@ inline bool suits_tiles(const Job& job, int64_t element_bytes) {
          (line_bytes | uintptr_t(job.input) | uintptr_t(job.output)) % 16 == 0;
 }
 
-template <template <class, class> class General, template <class, bool> class Tiled, class T,
-          class Launch>
+template <template <class, class> class General, template <class, bool> class Laned,
+          template <class, bool> class Tiled, class T, class Launch>
 void choose_body(const Job& job, bool wide, Launch& launch) {
   const auto start = [&](const auto& body) {
     launch(body, int(std::min<int64_t>(ceil_div<int64_t>(body.items(), kBlockSize), kMostBlocks)));
   };
   if (wide) return start(General<T, int64_t>(job));
-  if (!suits_tiles(job, sizeof(T))) return start(General<T, int32_t>(job));
-  job.problem.channels_last ? start(Tiled<T, true>(job)) : start(Tiled<T, false>(job));
+  const auto in_layout = [&](auto channels_last) {
+    using InLanes = Laned<T, decltype(channels_last)::value>;
+    if (suits_tiles(job, sizeof(T))) return start(Tiled<T, decltype(channels_last)::value>(job));
+    if constexpr (!std::is_void_v<InLanes>) {
+      if (InLanes::suit(job)) return start(InLanes(job));
+    }
+    start(General<T, int32_t>(job));
+  };
+  job.problem.channels_last ? in_layout(std::true_type{}) : in_layout(std::false_type{});
 }
 
 // `count` of a job's samples, from `first`.
@@ -70,15 +78,17 @@ void plan(const Job& job, Launch&& launch, int64_t limit = INT32_MAX / 2) {
   if (job.op == Op::max_pool) {
     return with_type(job.type, [&](auto zero) {
       using T = decltype(zero);
-      in_parts(zero,
-               [&](const Job& part) { choose_body<MaxPool, MaxPoolTiles, T>(part, wide, launch); });
+      in_parts(zero, [&](const Job& part) {
+        choose_body<MaxPool, MaxPoolLanesIfAny, MaxPoolTiles, T>(part, wide, launch);
+      });
     });
   }
   with_signless_type(job.type, [&](auto zero) {
     using T = decltype(zero);
     in_parts(zero, [&](const Job& part) {
-      job.op == Op::spread ? choose_body<Spread, SpreadTiles, T>(part, wide, launch)
-                           : choose_body<Collect, CollectTiles, T>(part, wide, launch);
+      job.op == Op::spread
+          ? choose_body<Spread, SpreadLanes, SpreadTiles, T>(part, wide, launch)
+          : choose_body<Collect, CollectLanes, CollectTiles, T>(part, wide, launch);
     });
   });
 }

@@ -1,44 +1,10 @@
 // The bodies for 2x2 blocks, which reach the large tensor 16 bytes at a time.
 #pragma once
 
-#include <cstring>
-
+#include "cuda/packet.h"
 #include "cuda/threads.h"
 
-#ifdef __CUDA_ARCH__
-#define UNPOOLX_UNROLL _Pragma("unroll")
-#else
-#define UNPOOLX_UNROLL
-#endif
-
 namespace unpoolx::cuda {
-
-template <int count>
-struct alignas(4 * count) Words {
-  uint32_t at[count];
-};
-
-// Elements that are loaded or stored by one instruction.
-template <class T, int count>
-struct alignas(count * sizeof(T)) Packet {
-  T at[count];
-
-  // Through an integer type: nvcc copies a struct of narrow members one member at a time.
-  using Bits = std::conditional_t<count * sizeof(T) == 16, Words<4>, Words<2>>;
-
-  static UNPOOLX_INLINE Packet load(const T* from) {
-    const Bits bits = *reinterpret_cast<const Bits*>(from);
-    Packet packet;
-    memcpy(static_cast<void*>(&packet), &bits, sizeof(bits));
-    return packet;
-  }
-
-  UNPOOLX_INLINE void store(T* to) const {
-    Bits bits;
-    memcpy(&bits, this, sizeof(bits));
-    *reinterpret_cast<Bits*>(to) = bits;
-  }
-};
 
 // A tile is the windows under 16 bytes of a row: neighbours along W or, if channels are last, the
 // same window in neighbouring channels.
