@@ -25,6 +25,7 @@ Row = dict[str, Any]
 
 LAYOUTS = ("contiguous", "channels-last")
 HEADLINE_SHAPE = (4, 64, 360, 480)
+CALLS_A_GRAPH = 10
 # Name, shape, dtype, and the pooling's kernel size, stride and padding.
 MODEL_SHAPES = [
     ("SegNet stage 2", (4, 128, 180, 240), torch.float32, (2, 2, 0)),
@@ -105,10 +106,21 @@ def sides_without_switches(x: Tensor, y: Tensor, kernel: int, stride: int, paddi
     return table
 
 
+def recorded(call: Call) -> Call:
+    """CALLS_A_GRAPH calls as a CUDA graph, whose replay runs their kernels and no Python."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS_A_GRAPH):
+            call()
+    return graph.replay
+
+
 class Bench:
-    def __init__(self, device: torch.device, seconds: float) -> None:
+    def __init__(self, device: torch.device, seconds: float, graphs: bool) -> None:
         self.device = device
         self.seconds = seconds
+        self.graphs = graphs
 
     def tensor(
         self, shape: tuple[int, ...], layout: str, dtype: torch.dtype = torch.float32
@@ -119,9 +131,15 @@ class Bench:
     def milliseconds(self, *calls: Call) -> list[float]:
         """The median time of each call. What ran just before leaves its mark on the caches, so
         the calls take turns in both orders."""
+        if self.graphs:
+            return [each / CALLS_A_GRAPH for each in self._milliseconds(*map(recorded, calls))]
+        return self._milliseconds(*calls)
+
+    def _milliseconds(self, *calls: Call) -> list[float]:
         once = in_turns({str(i): self._run_of(call, 1) for i, call in enumerate(calls)}, 1)
-        # Short calls are timed in runs of about a millisecond.
-        repeats = {name: max(1, int(1e-3 / seconds)) for name, seconds in once.items()}
+        # Short calls are timed in runs, which on a GPU must outlast starting and waiting for it.
+        least = 3e-3 if self.device.type == "cuda" else 1e-3
+        repeats = {name: max(1, int(least / seconds)) for name, seconds in once.items()}
         runs = {name: self._run_of(calls[int(name)], count) for name, count in repeats.items()}
         turn = sum(once[name] * count for name, count in repeats.items())
         rounds = max(3, int(self.seconds / turn / 2))
@@ -207,13 +225,17 @@ def bytes_kept(pool: Callable[[Tensor, int], object], x: Tensor) -> int:
     return sum(kept)
 
 
+def rounded(value: object) -> object:
+    return round(value, 3 if value < 1 else 2) if isinstance(value, float) else value
+
+
 def print_table(rows: Iterator[Row]) -> list[Row]:
     """Print rows as Markdown while they come. Returns them, rounded."""
     printed: list[Row] = []
     for row in rows:
         if not printed:
             print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
-        printed.append({k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()})
+        printed.append({k: rounded(v) for k, v in row.items()})
         print("|", " | ".join(str(printed[-1].get(key, "")) for key in printed[0]), "|", flush=True)
     return printed
 
@@ -224,10 +246,13 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="these tables")
     parser.add_argument("--seconds", type=float, default=0.15, help="least time a comparison")
+    parser.add_argument("--graphs", action="store_true", help="time CUDA kernels without Python")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device; use --device cpu")
+    if arguments.graphs and arguments.device != "cuda":
+        parser.error("--graphs needs --device cuda")
 
     keep_heap_pages()  # page faults would otherwise outweigh the ops, on every side
     torch.manual_seed(0)
@@ -236,9 +261,9 @@ def main() -> None:
         "hardware": hardware(device),
         "torch": torch.__version__,
         "backend": ops.backend(device),
-    }
+    } | ({"graphs": True} if arguments.graphs else {})
     print("; ".join(f"{key}: {value}" for key, value in results.items()))
-    bench = Bench(device, arguments.seconds)
+    bench = Bench(device, arguments.seconds, arguments.graphs)
     for name in arguments.only:
         table = getattr(bench, name)
         print(f"\n{name}: {table.__doc__}\n")
