@@ -15,6 +15,7 @@ from unpoolx.checks import check_choice, check_flag
 from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.decoders import make_decoder
 from unpoolx.models.layers.norm import NormAct, in_turn
+from unpoolx.models.layers.preprocess import check_images
 from unpoolx.models.layers.residual import Residual, Stage
 from unpoolx.models.layers.sizing import crop_to, pad_to_multiple
 from unpoolx.models.layers.stages import scaled
@@ -178,6 +179,7 @@ class ENet(Model):
         self.classifier.weight.copy_(self.classifier.weight[:, :, :1, :1].clone())
 
     def forward(self, image: Tensor) -> Tensor:
+        check_images(image)
         x = pad_to_multiple(image, STRIDE)
         x, switches1 = self.down1(self.initial(x))
         x, switches2 = self.down2(self.stage1(x))

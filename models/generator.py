@@ -85,7 +85,7 @@ class Generator(Model):
         if decoder == "switch":
             raise UserError(
                 "The generator has no encoder, so no pooling leaves switches for decoder=switch to "
-                "read. Use zero (the paper's), transpose, nearest or bilinear."
+                "read. Use zero (the paper's), or any other decoder."
             )
         if not isinstance(size, int) or size not in SIZES:
             raise UserError(

@@ -26,6 +26,19 @@ CONVENTIONS = {
 }
 
 
+def check_images(images: Tensor) -> None:
+    """Scaling would promote bytes, and without a batch axis rows would pass for colours."""
+    if not images.is_floating_point():
+        raise UserError(
+            f"The model takes float RGB in [0, 1], not {images.dtype}. Divide bytes by 255."
+        )
+    if images.dim() != 4:
+        raise UserError(
+            f"The model takes a batch, N x 3 x H x W, not the shape {tuple(images.shape)}. "
+            "For one image, pass image[None]."
+        )
+
+
 class Preprocess(nn.Module):
     """One of the `CONVENTIONS`. A checkpoint records it by name, among the model's arguments."""
 
@@ -43,10 +56,7 @@ class Preprocess(nn.Module):
         self.register_buffer("shift", torch.tensor(shift).view(3, 1, 1), persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
-        if not image.is_floating_point():  # scaling would promote bytes, and hide the mistake
-            raise UserError(
-                f"The model takes float RGB in [0, 1], not {image.dtype}. Divide bytes by 255."
-            )
+        check_images(image)
         return (image.flip(1) if self.bgr else image) * self.scale + self.shift
 
     def extra_repr(self) -> str:

@@ -103,11 +103,12 @@ def test_arguments_rebuild_the_model(network):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_bytes_are_refused(network):
-    # ENet has no preprocessing, so its first convolution refuses them.
-    expected = (RuntimeError, None) if network == "enet" else (UserError, "Divide bytes by 255")
-    with pytest.raises(expected[0], match=expected[1]):
-        small(network).eval()(torch.full((1, 3, 8, 8), 200, dtype=torch.uint8))
+def test_bytes_and_unbatched_images_are_refused(network):
+    model = small(network).eval()
+    with pytest.raises(UserError, match="Divide bytes by 255"):
+        model(torch.full((1, 3, 8, 8), 200, dtype=torch.uint8))
+    with pytest.raises(UserError, match=r"not the shape \(3, 8, 8\).*image\[None\]"):
+        model(torch.rand(3, 8, 8))
 
 
 @pytest.mark.parametrize("network", ["segnet", "enet"])
