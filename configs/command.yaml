@@ -14,5 +14,10 @@ hydra:
       file:
         delay: true
   help:
-    header: ""
+    template: |
+      == Keys, with their defaults ==
+      Change any with key=value.
+
+      $CONFIG
+      ${hydra.help.footer}
     footer: Hydra's own options, such as --multirun and --cfg job, are under --hydra-help.

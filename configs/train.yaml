@@ -18,3 +18,16 @@ resume: null # a run folder to continue
 init: null # a checkpoint, or the name of shipped weights, to fine-tune from
 first_stage: null # changes to this config; that run comes first, and this one starts from its weights
 note: null # printed when the run starts
+
+hydra:
+  help:
+    template: |
+      == Choices ==
+      Pick one with group=option.
+
+      $APP_CONFIG_GROUPS
+      == Keys, with their defaults ==
+      Change any with key=value.
+
+      $CONFIG
+      ${hydra.help.footer}

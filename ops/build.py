@@ -20,6 +20,7 @@ from types import ModuleType
 
 import torch
 from filelock import FileLock, Timeout
+from tqdm import tqdm
 
 CSRC = Path(__file__).resolve().parent / "csrc"
 
@@ -179,7 +180,10 @@ class Library:
             toolkit = _cuda_toolkit(cpp_extension.CUDA_HOME)
             includes.append(str(toolkit / "include"))
             link_flags.append(f"-L{toolkit / 'lib64'}")
-        _say(f"compiling the {self.name} kernels; they are then kept in {cache_folder()}")
+        _say(
+            f"compiling the {self.name} kernels, which can take a minute; "
+            f"they are then kept in {cache_folder()}"
+        )
         start = time.monotonic()
         with _ninja_on_path():
             path = cpp_extension.load(
@@ -245,4 +249,4 @@ def _cause(error: Exception) -> str:
 
 
 def _say(message: str) -> None:
-    print(f"unpoolx: {message}", file=sys.stderr, flush=True)
+    tqdm.write(f"unpoolx: {message}", file=sys.stderr)  # above a progress bar, if there is one

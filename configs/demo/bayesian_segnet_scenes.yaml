@@ -1,5 +1,7 @@
 # @package _global_
-note: This short run scores 4 Monte Carlo samples an image. For the paper's, add model.samples=50.
+note: >-
+  By default, this short run scores 4 Monte Carlo samples an image.
+  For the paper's, add model.samples=50.
 
 model:
   samples: 4

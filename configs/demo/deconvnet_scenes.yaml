@@ -1,5 +1,7 @@
 # @package _global_
-note: This short run has a quarter of the paper's width. For the paper's, add model.width=1.
+note: >-
+  By default, this short run has a quarter of the paper's width.
+  For the paper's, add model.width=1.
 
 model:
   width: 0.25

@@ -1,7 +1,7 @@
 # @package _global_
 note: >-
-  This short run has a quarter of the paper's width, and BatchNorm in place of pretrained weights.
-  For the paper's network, add model.width=1 model.batch_norm=false model.pretrained=vgg16.
+  By default, this short run has a quarter of the paper's width, and BatchNorm in place of pretrained
+  weights. For the paper's network, add model.width=1 model.batch_norm=false model.pretrained=vgg16.
 
 model:
   width: 0.25

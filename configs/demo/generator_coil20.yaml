@@ -1,6 +1,6 @@
 # @package _global_
 note: >-
-  This short run has one stream at a third of the paper's width, 64 px images and no
+  By default, this short run has one stream at a third of the paper's width, 64 px images and no
   transformations.
 
 model:

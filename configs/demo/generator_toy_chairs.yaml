@@ -1,6 +1,6 @@
 # @package _global_
 note: >-
-  This short run has a quarter of the paper's width, and no transformations.
+  By default, this short run has a quarter of the paper's width, and no transformations.
   For the paper's, add model.width=1 task.augment=1.
 
 model:

@@ -1,8 +1,11 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from unpoolx.commands.main import run_command
 
 ROOT = Path(__file__).parents[2]
 
@@ -64,3 +67,24 @@ def test_a_real_process_fails_with_one_line(command):
     done = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Unknown") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("command", ["predict", "render", "export", "eval", "visualize"])
+def test_a_command_that_reads_a_checkpoint_offers_no_model(command, refusal, capsys):
+    assert "Unknown key 'model'" in refusal(command, "checkpoint=enet_camvid", "model=enet")
+    with pytest.raises(SystemExit):
+        run_command(command, ["--help"])
+    text = capsys.readouterr().out
+    assert "checkpoint: null" in text and "segnet" not in text
+
+
+@pytest.mark.parametrize("command", ["train", "compare"])
+def test_a_command_that_trains_lists_the_choices(command, capsys):
+    with pytest.raises(SystemExit):
+        run_command(command, ["--help"])
+    assert "optim: adam, adamw, sgd, soap" in capsys.readouterr().out
+
+
+def test_resuming_a_finished_run_says_so(finished_run, tmp_path, capsys):
+    run_command("train", [f"resume={shutil.copytree(finished_run, tmp_path / 'run')}"])
+    assert "is finished. To train it further" in capsys.readouterr().out

@@ -76,7 +76,7 @@ def _explain_config(error: HydraException, config_name: str, overrides: list[str
 
 
 def _explain_key(key: str, config_name: str, overrides: list[str]) -> str | None:
-    choices = [each for each in overrides if each.partition("=")[0] in _groups()]
+    choices = [each for each in overrides if each.partition("=")[0] in _groups() - {key}]
     try:
         with initialize_config_module("unpoolx.configs", version_base="1.3"):
             section = compose(config_name, choices)

@@ -138,4 +138,6 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         f"({ops.backend(world.device.type)} ops, {threads_in_use()})",
         f"Resuming {folder} at step {step}" if step else f"Writing to {folder}",
     ]
+    if step >= trainer.steps:
+        lines[-1] = f"{folder} is finished. To train it further, raise trainer.max_steps."
     print("\n".join(str(line) for line in lines if line), flush=True)
