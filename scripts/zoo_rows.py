@@ -57,22 +57,20 @@ def read_result(name: str) -> dict[str, Any] | None:
     return json.loads(file.read_text("utf-8")) if file.exists() else None
 
 
-ENET = {"class_accuracy": 0.683, "miou": 0.513}
-SEGNET_BASIC = {
-    "global_accuracy": 0.827,
-    "class_accuracy": 0.620,
-    "miou": 0.477,
-    "boundary_f1": 0.358,
-}
-
 ROWS = {
-    "enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
-    "segnet_basic_camvid": ZooRow(
-        "camvid", "SegNet-Basic", "experiment=own_segnet_basic_camvid", SEGNET_BASIC, ships=True
+    "enet_camvid": ZooRow(
+        "camvid",
+        "ENet",
+        "experiment=own_enet_camvid",
+        {"class_accuracy": 0.683, "miou": 0.513},
+        ships=True,
     ),
-    "enet_camvid_paper": ZooRow("camvid", "ENet, paper's recipe", "experiment=enet_camvid", ENET),
-    "segnet_basic_camvid_paper": ZooRow(
-        "camvid", "SegNet-Basic, paper's recipe", "experiment=segnet_basic_camvid", SEGNET_BASIC
+    "segnet_basic_camvid": ZooRow(
+        "camvid",
+        "SegNet-Basic",
+        "experiment=own_segnet_basic_camvid",
+        {"global_accuracy": 0.827, "class_accuracy": 0.620, "miou": 0.477, "boundary_f1": 0.358},
+        ships=True,
     ),
     "segnet_camvid_partial": ZooRow(
         "camvid", "SegNet, partial run", "experiment=own_segnet_camvid_partial"
