@@ -10,6 +10,7 @@ from torch import nn
 
 from unpoolx.engine.batches import TrainingBatches, to_device
 from unpoolx.engine.loop import Trainer
+from unpoolx.engine.precision import full_float32
 from unpoolx.models.decoders import Decoder
 from unpoolx.ops import SoftSwitches, Switches
 from unpoolx.ops.fused.setting import fusion
@@ -42,6 +43,7 @@ def measure(trainers: dict[str, Trainer]) -> dict[str, Costs]:
         trainer.stepper.step(batches, trainer.steps)
 
     @torch.no_grad()
+    @full_float32()
     def infer(trainer: Trainer) -> None:
         task.outputs(trainer.model.eval(), image)
 

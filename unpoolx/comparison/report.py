@@ -11,6 +11,7 @@ from unpoolx.comparison.table import LABELS, Row, as_csv, as_markdown, verdict
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.loop import Trainer
+from unpoolx.engine.precision import full_float32
 from unpoolx.engine.run_folder import BEST, LAST, METRICS
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import write_json, write_text
@@ -81,6 +82,7 @@ def _row(decoder: str, folders: list[Path], split: str, task: Task, cost: costs.
 
 
 @torch.no_grad()
+@full_float32()
 def _save_outputs(path: Path, trainers: dict[str, Trainer], split: str, inputs: bool) -> None:
     first = next(iter(trainers.values()))
     batch = first.evaluator.showcase(split, 4)

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unpoolx.deploy.tiles import Tiling, pooling_grid
+from unpoolx.engine.precision import full_float32
 from unpoolx.errors import UserError
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.registry import Model
@@ -33,6 +34,7 @@ class Predictor:
         return isinstance(self.model, MonteCarlo) and self.samples != 0
 
     @torch.no_grad()
+    @full_float32()
     def segment(self, image: Tensor) -> Tensor:
         """A plane of class indices and, if the model samples, one of uncertainty."""
         if self.size is None or tuple(self.size) == image.shape[1:]:
@@ -45,11 +47,13 @@ class Predictor:
         return torch.cat([self._planes(strip).cpu() for strip in enlarged], 1)
 
     @torch.no_grad()
+    @full_float32()
     def reconstruct(self, image: Tensor) -> Tensor:
         image = in_channels(self._seen(image), self.model.arguments["channels"])
         return self._tiled(lambda tile: to_bytes(self.model(tile)[0]), image).cpu()
 
     @torch.no_grad()
+    @full_float32()
     def classify(self, image: Tensor) -> int:
         """One class for the whole image, which is therefore scaled down rather than tiled."""
         image = shrunk(self._seen(image), self.tiling.size**2)

@@ -11,6 +11,7 @@ from torch import nn
 from unpoolx.engine import checkpoint
 from unpoolx.engine.batches import Draw, EvaluationBatches, derive_seed, to_device
 from unpoolx.engine.build import place
+from unpoolx.engine.precision import full_float32
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World
@@ -42,6 +43,7 @@ class Evaluator:
         return size
 
     @torch.no_grad()
+    @full_float32()
     def score(
         self, model: nn.Module, split: str, interrupted: Callable[[], bool] = lambda: False
     ) -> Scores:
@@ -72,6 +74,7 @@ class Evaluator:
         return self.score(model, split)
 
     @torch.no_grad()
+    @full_float32()
     def pictures(self, model: nn.Module, split: str) -> Tensors:
         count = max(4, min(self.batch_size, 8))
         return self.task.pictures(model.eval(), self.showcase(split, count))

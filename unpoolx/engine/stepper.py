@@ -10,17 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from unpoolx.engine import batch_norm
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.optimiser import Optimiser
+from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World
 from unpoolx.tasks.task import Task, Tensors
-
-
-def choose_precision(wanted: str, device: torch.device) -> torch.dtype:
-    if wanted != "auto":
-        return getattr(torch, wanted)
-    if device.type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
 
 
 class Stepper:
