@@ -44,8 +44,11 @@ def x(device):
 @pytest.mark.usefixtures("each_backend")
 def test_first_and_second_derivatives_match_finite_differences(function, x):
     x.requires_grad_()
-    assert torch.autograd.gradcheck(function, x, check_forward_ad=True, fast_mode=True)
-    assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, fast_mode=True)
+    # On a GPU the reference sums by torch's scatter_add, whose order changes from call to call.
+    unordered = x.is_cuda and ops.backend(x.device) == "reference"
+    options = {"fast_mode": True, "nondet_tol": 1e-12 if unordered else 0.0}
+    assert torch.autograd.gradcheck(function, x, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, **options)
 
 
 def test_the_third_derivative(x):
