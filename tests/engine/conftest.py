@@ -17,7 +17,8 @@ def start(tmp_path):
 
     def run(*arguments, **environment):
         loopback = "lo0" if sys.platform == "darwin" else "lo"
-        environment = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": loopback} | environment
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": loopback} | environment
         process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             cwd=tmp_path,
