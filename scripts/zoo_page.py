@@ -1,13 +1,14 @@
 """Write the tables of docs/model-zoo.md and the README from the files in results/runs."""
 
 import re
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from zoo_rows import RESULTS, ROOT, ROWS, ZooRow, read_result
 
 from unpoolx.comparison.costs import Costs
-from unpoolx.comparison.table import Row, as_markdown, label, markdown_table, shown, verdict
+from unpoolx.comparison.table import Row, as_markdown, findings, label, markdown_table, shown
 
 PAGES = (ROOT / "docs" / "model-zoo.md", ROOT / "README.md")
 NOT_RUN = "not run"
@@ -64,7 +65,7 @@ def decoder_table() -> str:
     if result is None:
         return f"`{name}`: {NOT_RUN}."
     rows = compared(result)
-    lines = "\n".join(f"- {line}" for line in verdict(rows, "miou", higher_is_better=True))
+    lines = findings(rows, "miou", higher_is_better=True)
     config = result["config"]
     method = (
         f"Width {config['model']['width']}, images at {'x'.join(map(str, config['task']['size']))},"
@@ -72,6 +73,20 @@ def decoder_table() -> str:
         f"{result['seeds']}. Costs are for one image, timed on {result['timed_on']}."
     )
     return f"{as_markdown(rows)}\n\n{lines}\n\n{method} Pictures: {pictures(name)}."
+
+
+def decoder_curves() -> str:
+    """The second half of training, which shows whether the curves had flattened."""
+    ((name, _, result),) = rows_of("decoders")
+    if result is None:
+        return f"`{name}`: {NOT_RUN}."
+    rows = compared(result)
+    steps = [step for step, _ in rows[0].curves[0] if 2 * step >= result["steps"]]
+    body = []
+    for row in rows:
+        means = (statistics.fmean(dict(curve)[step] for curve in row.curves) for step in steps)
+        body.append([row.decoder, *(shown("miou", mean) for mean in means)])
+    return markdown_table(["Step", *(f"{step:,}" for step in steps)], body)
 
 
 def partial_curves() -> str:
@@ -117,6 +132,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "camvid": lambda: score_table(rows_of("camvid"), *SEGMENTATION),
     "partial": partial_curves,
     "decoders": decoder_table,
+    "decoder_curves": decoder_curves,
     "what_where": what_where_table,
     "labels": lambda: score_table(rows_of("labels"), "error_rate"),
     "cntk": lambda: score_table(rows_of("cntk"), "rmse"),

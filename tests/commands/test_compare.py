@@ -11,7 +11,7 @@ import unpoolx
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
 from unpoolx.comparison.costs import Costs
-from unpoolx.comparison.table import Row, verdict
+from unpoolx.comparison.table import Row, findings, verdict
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -137,10 +137,23 @@ def test_a_recipe_chooses_the_model(capsys):
 def test_a_difference_within_the_spread_is_called_so():
     scores = {"near": [0.47, 0.49, 0.51], "best": [0.50, 0.52, 0.54], "far": [0.44, 0.45, 0.46]}
     rows = [Row(name, {"miou": each}, [], Costs(0, 0, 0, 0)) for name, each in scores.items()]
-    assert verdict(rows, "miou", higher_is_better=True) == [
-        "`best` has the best mean mIoU.",
-        "`near` is behind by 3.0 points: within the spread of the seeds.",
-        "`far` is behind by 7.0 points: more than the spread of the seeds.",
+    assert verdict(rows, "miou", higher_is_better=True) == (
+        "`best` has the best mean mIoU."
+        " Behind it within the spread of the seeds: `near` (3.0 points)."
+        " Behind it by more than the spread of the seeds: `far` (7.0 points)."
+    )
+
+
+def test_boundaries_get_a_verdict_of_their_own():
+    rows = [
+        Row("sharp", {"miou": [0.4, 0.5], "boundary_f1": [0.32, 0.33]}, [], Costs(0, 0, 0, 0)),
+        Row("smooth", {"miou": [0.5, 0.6], "boundary_f1": [0.26, 0.27]}, [], Costs(0, 0, 0, 0)),
+    ]
+    assert findings(rows, "miou", higher_is_better=True).splitlines() == [
+        "- `smooth` has the best mean mIoU."
+        " Behind it within the spread of the seeds: `sharp` (10.0 points).",
+        "- `sharp` has the best mean Boundary F1."
+        " Behind it by more than the spread of the seeds: `smooth` (6.0 points).",
     ]
 
 

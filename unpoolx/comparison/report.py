@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from unpoolx.comparison import costs, figures
-from unpoolx.comparison.table import LABELS, Row, as_csv, as_markdown, verdict
+from unpoolx.comparison.table import LABELS, Row, as_csv, as_markdown, findings
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.loop import Trainer
@@ -43,17 +43,14 @@ def write_report(
     figures.save_plot(home / "scores.png", rows, task.monitor, split)
 
     trainer, source = next(iter(trainers.values())), task.source
-    findings = verdict(rows, task.monitor, task.higher_is_better)
-    if task.monitor == "error_rate" and "mse" in rows[0].scores:  # what the decoder is there for
-        findings += verdict(rows, "mse", higher_is_better=False)
     width = config["model"].get("width", 1)
     network = trainer.model.name + ("" if width == 1 else f" at width {width}")
     text = (
         f"# Decoders of {network} on {source.name}"
         f"{' (generated data)' if source.generated else ''}\n\n"
         f"{as_markdown(rows)}\n\n"
-        + "".join(f"- {line}\n" for line in findings)
-        + f"\nScores are on the {split} split, as mean ± standard deviation over seeds "
+        f"{findings(rows, task.monitor, task.higher_is_better)}\n\n"
+        f"Scores are on the {split} split, as mean ± standard deviation over seeds "
         f"{config['seeds']}. Each run took {trainer.steps} steps of "
         f"{trainer.settings.samples_per_step} samples"
         f"{' after its first stage' if config['first_stage'] else ''}; "

@@ -97,16 +97,30 @@ def as_csv(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def verdict(rows: Sequence[Row], score: str, higher_is_better: bool) -> list[str]:
+def verdict(rows: Sequence[Row], score: str, higher_is_better: bool) -> str:
     """A difference is within the spread when the two bands of mean ± deviation touch."""
     best, *others = sorted(rows, key=lambda row: row.mean(score), reverse=higher_is_better)
-    lines = [f"`{best.decoder}` has the best mean {LABELS[score]}."]
+    lead = f"`{best.decoder}` has the best mean {LABELS[score]}."
     if best.spread(score) is None:
-        return [*lines, "One seed shows no spread, so any difference may be chance."]
+        return f"{lead} One seed shows no spread, so any difference may be chance."
+    behind: dict[str, list[str]] = {"within": [], "by more than": []}
     for row in others:
         gap = abs(best.mean(score) - row.mean(score))
         within = gap <= (best.spread(score) or 0) + (row.spread(score) or 0)
         amount = shown(score, gap) + ("" if score in ERRORS else " points")
-        size = "within" if within else "more than"
-        lines.append(f"`{row.decoder}` is behind by {amount}: {size} the spread of the seeds.")
-    return lines
+        behind["within" if within else "by more than"].append(f"`{row.decoder}` ({amount})")
+    return lead + "".join(
+        f" Behind it {size} the spread of the seeds: {', '.join(decoders)}."
+        for size, decoders in behind.items()
+        if decoders
+    )
+
+
+def findings(rows: Sequence[Row], monitor: str, higher_is_better: bool) -> str:
+    """A list of verdicts: on the score that chose the checkpoints, and on the decoder's detail."""
+    scores = {monitor: higher_is_better}
+    if "boundary_f1" in rows[0].scores:
+        scores["boundary_f1"] = True
+    if monitor == "error_rate" and "mse" in rows[0].scores:
+        scores["mse"] = False
+    return "\n".join(f"- {verdict(rows, score, higher)}" for score, higher in scores.items())
