@@ -15,6 +15,6 @@ augment:
 optim:
   lr: 0.003
 trainer:
-  max_steps: 7000
-  validate_every: 700
+  max_steps: 2000
+  validate_every: 250
 first_stage: null
