@@ -67,10 +67,14 @@ def decoder_table() -> str:
     rows = compared(result)
     lines = findings(rows, "miou", higher_is_better=True)
     config = result["config"]
+    size, crop = (
+        "x".join(map(str, each)) for each in (config["task"]["size"], config["augment"]["crop"])
+    )
     method = (
-        f"Width {config['model']['width']}, images at {'x'.join(map(str, config['task']['size']))},"
-        f" {result['steps']:,} steps of {config['trainer']['batch_size']} crops, seeds "
-        f"{result['seeds']}. Costs are for one image, timed on {result['timed_on']}."
+        f"Width {config['model']['width']}, images at {size}, {result['steps']:,} steps of "
+        f"{config['trainer']['batch_size']} crops of {crop}, seeds {result['seeds']}. Training ms "
+        "is for one crop, and the other costs for one image. Times are rough medians of a few "
+        f"calls, on {result['timed_on']}."
     )
     return f"{as_markdown(rows)}\n\n{lines}\n\n{method} Pictures: {pictures(name)}."
 
