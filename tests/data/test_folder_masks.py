@@ -4,87 +4,25 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
-from unpoolx import data
+from tests.data.mask_folders import (
+    COLOUR_TABLE,
+    COLOURS,
+    again,
+    build,
+    create,
+    expected,
+    grey,
+    masks,
+    palette,
+    photo,
+    renumbered,
+    rgb,
+    truth,
+    with_alpha,
+)
 from unpoolx.errors import UserError
-
-COLOURS = np.array([[0, 0, 0], [0, 90, 200], [200, 30, 10], [250, 250, 0]], np.uint8)
-COLOUR_TABLE = "a,0,0,0\nb,0,90,200\nc,200,30,10"
-
-
-def truth(number, classes=3):
-    """Blocks that no flip or turn maps onto themselves, off JPEG's grid."""
-    mask = np.zeros((24, 36), np.uint8)
-    mask[2:13, 3 + number : 15 + number] = 1
-    mask[14:23, 21:34] = classes - 1
-    return mask
-
-
-def photo(number):
-    return np.random.default_rng(number).integers(0, 256, (24, 36, 3), dtype=np.uint8)
-
-
-def grey(*values, dtype=np.uint8):
-    return lambda mask: Image.fromarray(np.array(values, dtype)[mask])
-
-
-def rgb(mask):
-    return Image.fromarray(COLOURS[mask])
-
-
-def palette(mask, colours=COLOURS):
-    image = Image.fromarray(mask)
-    image.putpalette(np.asarray(colours, np.uint8).tobytes())
-    return image
-
-
-def renumbered(mask):
-    order = np.roll(np.arange(3, dtype=np.uint8), int(mask.argmax()))
-    return palette(np.argsort(order).astype(np.uint8)[mask], COLOURS[order])
-
-
-def with_alpha(colour, levels=(0, 255)):
-    def paint(mask):
-        image = Image.new("RGBA", mask.shape[::-1], colour)
-        image.putalpha(grey(*levels)(mask))
-        return image
-
-    return paint
-
-
-def build(root, paint=Image.fromarray, classes=3, suffix="png", table=None, splits=None):
-    for split, numbers in (splits or {"train": [0, 1, 2], "val": [3]}).items():
-        for role in "images", "masks":
-            (root / split / role).mkdir(parents=True, exist_ok=True)
-        for n in numbers:
-            Image.fromarray(photo(n)).save(root / split / f"images/{n}.png")
-            paint(truth(n, classes)).save(root / split / f"masks/{n}.{suffix}")
-    if table:
-        (root / "classes.txt").write_text(table)
-    return root
-
-
-def create(root, **options):
-    return data.create("folder", root=str(root), **options)
-
-
-def masks(source, split="train"):
-    return np.stack([source.split(split).mask(i) for i in range(len(source.split(split)))])
-
-
-def expected(classes=3, ids=None, numbers=range(3)):
-    return np.array(ids or range(classes))[np.stack([truth(n, classes) for n in numbers])]
-
-
-def again(source, root=None, **changes):
-    """Open the source from its arguments as a checkpoint stores them."""
-    file = io.BytesIO()
-    torch.save(source.arguments, file)
-    arguments = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-    return data.create("folder", **arguments | ({"root": str(root)} if root else {}) | changes)
-
 
 BINARY = {
     **{
@@ -324,65 +262,6 @@ def test_a_half_turn_fits_both_ways(tmp_path, mask_is, capsys):
     with pytest.raises(UserError, match=r"1\.png has an EXIF rotation.*data\.mask_rotation"):
         create(tmp_path)
     np.testing.assert_array_equal(masks(create(tmp_path, mask_rotation=mask_is)), expected())
-
-
-@pytest.mark.parametrize(
-    ("trained_on", "scored_on", "ids"),
-    [
-        (grey(0, 7, 26), grey(0, 26, 26), [0, 2, 2]),
-        (grey(0, 1, 2), grey(0, 2, 255), [0, 2, 255]),
-        (grey(0, 128, 255), grey(0, 255, 255), [0, 2, 2]),
-        (grey(0, 255, 255), grey(0, 1, 1), [0, 1, 1]),
-        (grey(0, 1, 1), grey(0, 255, 255), [0, 1, 1]),
-        (grey(0, 1, 255), grey(0, 255, 255), [0, 255, 255]),
-        (grey(0, 1, 2), palette, [0, 1, 2]),
-        (palette, Image.fromarray, [0, 1, 2]),
-        (palette, rgb, [0, 1, 2]),
-        (palette, renumbered, [0, 1, 2]),
-        (rgb, lambda mask: rgb(2 * (mask > 0)), [0, 2, 2]),
-        (rgb, lambda mask: palette((mask > 0).astype(np.uint8), COLOURS[[0, 2]]), [0, 2, 2]),
-    ],
-)
-@pytest.mark.parametrize("place", ["test", "."])
-def test_ids_mean_the_same_in_another_folder(tmp_path, trained_on, scored_on, ids, place):
-    source = create(build(tmp_path / "old", trained_on))
-    shutil.rmtree(tmp_path / "old")
-    other = again(source, build(tmp_path / "new", scored_on, splits={place: [4, 5]}))
-    assert other.class_names == source.class_names
-    np.testing.assert_array_equal(masks(other, "test"), expected(ids=ids, numbers=[4, 5]))
-
-
-def test_another_folders_table_is_matched_by_name(tmp_path):
-    source = create(build(tmp_path / "old", table="a\nb\nc"))
-    root = build(tmp_path / "new", grey(0, 1, 1), table="c\nA", splits={"test": [4]})
-    np.testing.assert_array_equal(masks(again(source, root), "test"), expected(3, [2, 0, 0], [4]))
-    (root / "classes.txt").write_text("c\nstranger")
-    with pytest.raises(UserError, match=r"unknown value 1\. The checkpoint knows only"):
-        again(source, root).split("test")
-
-
-def test_trained_images_are_never_scored_unnoticed(tmp_path, capsys):
-    source = create(build(tmp_path / "old", splits={".": range(10)}))
-    held_out = masks(source, "val")
-    with pytest.raises(UserError, match=r"no 'test' split.*split=val"):
-        again(source).split("test")
-
-    grown = again(source, build(tmp_path / "old", splits={".": [11, 12]}), split_seed=5)
-    np.testing.assert_array_equal(masks(grown), masks(source))
-    np.testing.assert_array_equal(masks(grown, "val"), held_out)
-    np.testing.assert_array_equal(masks(grown, "test"), expected(numbers=[11, 12]))
-
-    assert "Warning" not in capsys.readouterr().out
-    again(source, build(tmp_path / "new", splits={"val": range(10)})).split("val")
-    assert "'val' has copies of training images" in capsys.readouterr().out
-
-
-def test_scoring_one_split_does_not_need_the_others(tmp_path):
-    source = create(build(tmp_path))
-    (tmp_path / "train/images/0.png").write_bytes(b"")
-    assert len(again(source).split("val")) == 1
-    with pytest.raises(UserError, match=r"0\.png is empty"):
-        again(source).split("train")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,80 @@
+"""A trained source, opened again on a folder that has changed, or on another."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.data.mask_folders import (
+    COLOURS,
+    again,
+    build,
+    create,
+    expected,
+    grey,
+    masks,
+    palette,
+    renumbered,
+    rgb,
+)
+from unpoolx.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "scored_on", "ids"),
+    [
+        (grey(0, 7, 26), grey(0, 26, 26), [0, 2, 2]),
+        (grey(0, 1, 2), grey(0, 2, 255), [0, 2, 255]),
+        (grey(0, 128, 255), grey(0, 255, 255), [0, 2, 2]),
+        (grey(0, 255, 255), grey(0, 1, 1), [0, 1, 1]),
+        (grey(0, 1, 1), grey(0, 255, 255), [0, 1, 1]),
+        (grey(0, 1, 255), grey(0, 255, 255), [0, 255, 255]),
+        (grey(0, 1, 2), palette, [0, 1, 2]),
+        (palette, Image.fromarray, [0, 1, 2]),
+        (palette, rgb, [0, 1, 2]),
+        (palette, renumbered, [0, 1, 2]),
+        (rgb, lambda mask: rgb(2 * (mask > 0)), [0, 2, 2]),
+        (rgb, lambda mask: palette((mask > 0).astype(np.uint8), COLOURS[[0, 2]]), [0, 2, 2]),
+    ],
+)
+@pytest.mark.parametrize("place", ["test", "."])
+def test_ids_mean_the_same_in_another_folder(tmp_path, trained_on, scored_on, ids, place):
+    source = create(build(tmp_path / "old", trained_on))
+    shutil.rmtree(tmp_path / "old")
+    other = again(source, build(tmp_path / "new", scored_on, splits={place: [4, 5]}))
+    assert other.class_names == source.class_names
+    np.testing.assert_array_equal(masks(other, "test"), expected(ids=ids, numbers=[4, 5]))
+
+
+def test_another_folders_table_is_matched_by_name(tmp_path):
+    source = create(build(tmp_path / "old", table="a\nb\nc"))
+    root = build(tmp_path / "new", grey(0, 1, 1), table="c\nA", splits={"test": [4]})
+    np.testing.assert_array_equal(masks(again(source, root), "test"), expected(3, [2, 0, 0], [4]))
+    (root / "classes.txt").write_text("c\nstranger")
+    with pytest.raises(UserError, match=r"unknown value 1\. The checkpoint knows only"):
+        again(source, root).split("test")
+
+
+def test_trained_images_are_never_scored_unnoticed(tmp_path, capsys):
+    source = create(build(tmp_path / "old", splits={".": range(10)}))
+    held_out = masks(source, "val")
+    with pytest.raises(UserError, match=r"no 'test' split.*split=val"):
+        again(source).split("test")
+
+    grown = again(source, build(tmp_path / "old", splits={".": [11, 12]}), split_seed=5)
+    np.testing.assert_array_equal(masks(grown), masks(source))
+    np.testing.assert_array_equal(masks(grown, "val"), held_out)
+    np.testing.assert_array_equal(masks(grown, "test"), expected(numbers=[11, 12]))
+
+    assert "Warning" not in capsys.readouterr().out
+    again(source, build(tmp_path / "new", splits={"val": range(10)})).split("val")
+    assert "'val' has copies of training images" in capsys.readouterr().out
+
+
+def test_scoring_one_split_does_not_need_the_others(tmp_path):
+    source = create(build(tmp_path))
+    (tmp_path / "train/images/0.png").write_bytes(b"")
+    assert len(again(source).split("val")) == 1
+    with pytest.raises(UserError, match=r"0\.png is empty"):
+        again(source).split("train")
