@@ -1,17 +1,15 @@
 """Finds models by name, and remembers how each was made so that a checkpoint can remake it."""
 
 import functools
-import importlib
 import inspect
 import os
-import pkgutil
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from torch import nn
 
-from unpoolx.checks import check_choice, check_keywords
+from unpoolx import registry
+from unpoolx.checks import check_keywords
 from unpoolx.errors import UserError
 from unpoolx.models.pretrained import VGGWeights
 
@@ -25,30 +23,12 @@ class Model(nn.Module):
     decided: Mapping[str, Any] = {}  # the values that the builder chose for arguments left open
 
 
-Builder = TypeVar("Builder", bound=Callable[..., Model])
-_BUILDERS: dict[str, Callable[..., Model]] = {}
-
-
-def register(name: str) -> Callable[[Builder], Builder]:
-    """Make a model class, or a function that returns a model, available as `name`."""
-
-    def add(builder: Builder) -> Builder:
-        _BUILDERS[name] = builder
-        return builder
-
-    return add
-
-
-@functools.cache
-def _import_model_files() -> None:
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        importlib.import_module(f"unpoolx.models.{module.name}")
+register = functools.partial(registry.register, "model")
 
 
 def names() -> list[str]:
     """The names that `create` accepts."""
-    _import_model_files()
-    return sorted(_BUILDERS)
+    return registry.names("model")
 
 
 def create(
@@ -63,8 +43,8 @@ def create(
     not among the model's `arguments`, which record only the preprocessing that it calls for, so
     `create(model.name, **model.arguments)` reads nothing.
     """
-    check_choice("model", name, names())
-    check_keywords(f"{name} argument", arguments, _BUILDERS[name])
+    builder = registry.lookup("model", name)
+    check_keywords(f"{name} argument", arguments, builder)
     weights = None
     if pretrained is not None and pretrained is not False:
         if not _has_vgg_encoder(name):
@@ -72,9 +52,9 @@ def create(
             raise UserError(f"{name} has no VGG-16 encoder to load. pretrained is for: {able}.")
         weights = VGGWeights.find(pretrained)
         arguments["preprocessing"] = arguments.get("preprocessing") or weights.preprocessing
-    bound = inspect.signature(_BUILDERS[name]).bind(**arguments)
+    bound = inspect.signature(builder).bind(**arguments)
     bound.apply_defaults()  # a checkpoint must not depend on a later version's defaults
-    model = _BUILDERS[name](**bound.arguments)
+    model = builder(**bound.arguments)
     model.name, model.arguments = name, {**bound.arguments, **model.decided}
     if weights is not None:
         weights.load_into(model)
@@ -82,4 +62,4 @@ def create(
 
 
 def _has_vgg_encoder(name: str) -> bool:
-    return "preprocessing" in inspect.signature(_BUILDERS[name]).parameters
+    return "preprocessing" in inspect.signature(registry.lookup("model", name)).parameters
