@@ -12,11 +12,11 @@ from unpoolx.data.augment import Augmentation, pad_to, resize
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
-from unpoolx.ops.fused.loss import summed_cross_entropy
 from unpoolx.settings import MAX_SIDE, parse, require, require_size
 from unpoolx.tasks.boundary import boundary_f1
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores, score_table
+from unpoolx.tasks.losses import Choice, Loss
 from unpoolx.tasks.pictures import colourise, panel
 from unpoolx.tasks.task import Scores, Task, Tensors
 
@@ -43,6 +43,7 @@ class Segmentation(Task):
         crops: str | None = None,
         crop_size: int = 250,
         samples: int | None = None,
+        loss: Choice = "cross_entropy",
     ) -> None:
         super().__init__(source)
         require_size("task.size", size)
@@ -65,6 +66,8 @@ class Segmentation(Task):
         self.augment = parse(Augmentation, "augment", augment or {})
         self.num_classes = len(source.class_names)
         self.weights = torch.ones(self.num_classes)
+        self.loss = loss
+        self.terms = [Loss("cross_entropy", self.weights)]  # evaluation needs no user's loss
 
     def model_arguments(self) -> dict[str, Any]:
         return {"num_classes": self.num_classes}
@@ -72,6 +75,7 @@ class Segmentation(Task):
     def prepare_training(self) -> None:
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
+        self.terms = [Loss(self.loss, self.weights)]
         if self.crop_kind is not None:
             names = [name.strip("_").lower() for name in self.source.class_names]
             background = names.index("background") if "background" in names else None
@@ -111,21 +115,23 @@ class Segmentation(Task):
         stride = self.label_stride
         return maps if stride == 1 else maps[..., ::stride, ::stride]
 
-    def counts(self, batch: Tensors) -> dict[str, float]:
+    def _count(self, mask: Tensor) -> float:
+        """The share of these masks in what the loss is averaged over."""
         if self.loss_mean == "images":
-            return {"cross_entropy": len(batch["mask"])}
-        labels = self._thinned(batch["mask"]).flatten()
-        pixels = torch.bincount(labels, minlength=VOID)[: self.num_classes]
+            return len(mask)
+        pixels = torch.bincount(mask.flatten(), minlength=VOID)[: self.num_classes].cpu()
         if self.loss_mean == "weights":
             pixels = pixels.double() * self.weights
-        return {"cross_entropy": pixels.sum().item()}
+        return pixels.sum().item()
+
+    def counts(self, batch: Tensors) -> dict[str, float]:
+        count = self._count(self._thinned(batch["mask"]))
+        return {term.name: count for term in self.terms}
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
         logits = self._thinned(model(batch["image"] / 255)).float()
-        weights = self.weights.to(logits.device)
         mask = self._thinned(batch["mask"]).long()
-        loss = summed_cross_entropy(logits, mask, weights, VOID)
-        return {"cross_entropy": loss}
+        return {term.name: term(logits, mask, self._count) for term in self.terms}
 
     def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:
         """Class indices and, from a model that samples, their uncertainty, at the masks' size."""
