@@ -17,11 +17,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import native, reference
 from .geometry import Geometry
 from .packing import packed_bytes
+from .torch_internals import transforms_active
 
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
@@ -42,8 +42,7 @@ def collect(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last:
 def _route(
     name: str, function: Any, tensors: tuple[Any, ...], geometry: Geometry, channels_last: bool
 ) -> Any:
-    # torch has no public way to ask this.
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    transformed = transforms_active()
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         if transformed:  # the compiler cannot follow a Function that has a jvp
             return getattr(reference, name)(*tensors, geometry, channels_last)

@@ -29,6 +29,10 @@ class SoftSwitches:
         """The spatial size before pooling, which unpooling returns to."""
         return self.geometry.input_size
 
+    def size(self) -> torch.Size:
+        """The shape of the pooled values, as `Switches.size` gives it."""
+        return self.position.shape[:-1]
+
     def to(self, device: str | torch.device | int, non_blocking: bool = False) -> "SoftSwitches":
         """These switches on another device."""
         position = self.position.to(device=device, non_blocking=non_blocking)

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from .arguments import Ints, is_batched, per_axis, shape_of
 from .geometry import Geometry, pooling_geometry
 from .indices import check_format, to_indices, to_offsets
 from .packing import pack, packed_bytes, unpack
+from .torch_internals import register_pytree
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +44,10 @@ class Switches:
     def shape(self) -> tuple[int, ...]:
         """The shape of the pooled values."""
         return (*shape_of(self.packed)[:-1], self.channels, *self.geometry.output_size)
+
+    def size(self) -> torch.Size:
+        """`shape`, for tools that take every output of a layer for a tensor."""
+        return torch.Size(self.shape)
 
     @property
     def device(self) -> torch.device:
@@ -153,14 +157,7 @@ def register_container(container: type) -> None:
     def rebuild(tensors: Any, context: list[Any]) -> Any:
         return container(*tensors, Geometry.from_flat(context[0]), *context[1:])
 
-    key = pytree.GetAttrKey(tensor)
-    pytree.register_pytree_node(
-        container,
-        lambda value: ([getattr(value, tensor)], context(value)),
-        rebuild,
-        flatten_with_keys_fn=lambda value: ([(key, getattr(value, tensor))], context(value)),
-        serialized_type_name=f"unpoolx.ops.{container.__name__}",
-    )
+    register_pytree(container, tensor, context, rebuild, f"unpoolx.ops.{container.__name__}")
     torch.serialization.add_safe_globals([container, Geometry])
 
 

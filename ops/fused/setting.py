@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
+
+from ..torch_internals import dispatch_modes_active, transforms_active
 
 
 def _from_environment() -> bool:
@@ -46,10 +47,7 @@ def applies(*tensors: Tensor | None) -> bool:
     """
     if not _on or torch.jit.is_tracing() or torch.compiler.is_exporting():
         return False
-    # torch has no public way to ask this.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return False
-    if not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack():
+    if transforms_active() or (not torch.compiler.is_compiling() and dispatch_modes_active()):
         return False
     return all(tensor is None or type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
 

@@ -15,6 +15,7 @@ from .. import primitives
 from ..arguments import is_channels_last
 from ..build import Library
 from ..geometry import Geometry
+from ..torch_internals import assume_constant_result
 from .layers_library import needs_plain_backward
 from .setting import applies, autocasts, needs_grad
 
@@ -27,13 +28,10 @@ _LIBRARY = Library("conv", ["fused/conv/ops.cpp", "fused/conv/kernels.cpp"], ["-
 _ops: Any = torch.ops.unpoolx_conv
 
 
+@assume_constant_result
 def available() -> bool:
     """Whether the kernels can be used, building them first if need be."""
     return _LIBRARY.load()
-
-
-# What torch.compiler.assume_constant_result does, without its second of importing the compiler.
-available._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def takes(x: Tensor, *others: Tensor | None) -> bool:

@@ -1,0 +1,118 @@
+"""Every use of torch's private names.
+
+If a release of torch lacks one, all layers count as hooked and all calls as transformed. Nothing
+is fused then, and the ops take their most general route.
+"""
+
+import copy
+import importlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+# A module's attributes that hold its parameters, buffers and children.
+TABLES = ("_parameters", "_buffers", "_modules")
+# A module for which one of these is set does more, when called, than its class's `forward`.
+HOOKS = (
+    "forward",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_backward_pre_hooks",
+    "_compiled_call_impl",
+)
+
+_complete = True
+
+
+def transforms_active() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return (
+        not _complete
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def dispatch_modes_active() -> bool:
+    """Whether something, such as a FLOP counter, sees every op."""
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
+def is_batched_gradient(grad: Tensor) -> bool:
+    functorch = torch._C._functorch
+    return torch._C._are_functorch_transforms_active() or functorch.is_legacy_batchedtensor(grad)
+
+
+def in_activation_checkpoint() -> bool:
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks is not None and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+
+
+def version(x: Tensor) -> int:
+    """How often `x` has been changed in place."""
+    return x._version
+
+
+def has_global_hooks() -> bool:
+    return not _complete or bool(nn.modules.module._has_any_global_hook())
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether `module` has hooks, a patched `forward` or a compiled one, and so must be called."""
+    return has_global_hooks() or bool(
+        "forward" in module.__dict__
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl
+    )
+
+
+def children_by_name(module: nn.Module) -> dict[str, Any]:
+    """The module's own table of its children. Changes to it change the module."""
+    return module._modules
+
+
+def shallow_copy(module: nn.Module) -> Any:
+    """A module that shares everything with `module`, but whose children can be replaced."""
+    clone = copy.copy(module)
+    clone._modules = dict(module._modules)
+    return clone
+
+
+def assume_constant_result(function: Callable[[], bool]) -> Callable[[], bool]:
+    """What `torch.compiler`'s function does, without its second of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def register_pytree(
+    kind: type, field: str, context: Callable[[Any], Any], rebuild: Callable[..., Any], name: str
+) -> None:
+    """Let `torch.func` and `torch.export` look into a class whose only tensor is `field`."""
+    with suppress(ImportError, AttributeError):
+        pytree = importlib.import_module("torch.utils._pytree")
+        key = pytree.GetAttrKey(field)
+        pytree.register_pytree_node(
+            kind,
+            lambda value: ([getattr(value, field)], context(value)),
+            rebuild,
+            flatten_with_keys_fn=lambda value: ([(key, getattr(value, field))], context(value)),
+            serialized_type_name=name,
+        )
+
+
+try:
+    with torch.inference_mode(False):
+        _tensor, _layer = torch.empty(0), nn.Identity()
+    version(_tensor), has_hooks(_layer), [vars(_layer)[name] for name in TABLES]
+    transforms_active(), dispatch_modes_active(), in_activation_checkpoint()
+    is_batched_gradient(_tensor)
+except (AttributeError, KeyError, TypeError):
+    _complete = False
