@@ -13,7 +13,7 @@ import unpoolx
 from unpoolx.commands.main import run_command
 from unpoolx.deploy import inference
 from unpoolx.deploy.overlay import overlay, with_palette
-from unpoolx.deploy.tiles import Tiling
+from unpoolx.tasks.tiles import Tiling
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_phone_photo_is_turned_upright(segnet, tmp_path):
 
 
 def test_the_model_sees_the_size_that_it_trained_at(segnet, saved_as, tmp_path, monkeypatch):
-    monkeypatch.setattr(inference, "STRIP_VALUES", 2000)
+    monkeypatch.setattr("unpoolx.tasks.tiles.STRIP_VALUES", 2000)
     model, image = unpoolx.load(segnet), photo(tmp_path / "a.png", 47, 61)
     resizing = saved_as(tmp_path / "best.pt", model, size=[20, 28])
     predict(resizing, tmp_path / "a.png", tmp_path / "auto")

@@ -1,16 +1,21 @@
 import itertools
 import math
+import os
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from unpoolx import data
+from unpoolx.comparison.costs import Costs
+from unpoolx.comparison.table import LABELS, Row, as_markdown, findings
 from unpoolx.data.source import VOID
 from unpoolx.tasks import boundary
-from unpoolx.tasks.boundary import boundary_f1
+from unpoolx.tasks.boundary import LowerBound, boundary_f1
+from unpoolx.tasks.segmentation import Segmentation
 
 
 def grid(text):
@@ -110,6 +115,65 @@ def test_agrees_with_a_dense_assignment(monkeypatch, index, tolerance):
     assert boundary_f1(truth, prediction, 7) == pytest.approx(expected)
 
 
-def test_past_the_limit_the_count_is_greedy(monkeypatch):
-    monkeypatch.setattr(boundary, "MAX_CANDIDATES", 2)
-    assert boundary.count_matches(grid("##."), grid(".##"), 1) == 1
+def all_pairs_matching(first, second, radius):
+    near = cdist(np.argwhere(first), np.argwhere(second)) <= radius
+    return near[linear_sum_assignment(near, maximize=True)].sum()
+
+
+def wavy_boundaries(seed):
+    """Long lines that run side by side about 12 pixels apart, so that matches form long chains."""
+    generator = torch.Generator().manual_seed(seed)
+    field = F.interpolate(torch.randn(1, 1, 3, 4, generator=generator), (120, 160), mode="bicubic")
+    return [
+        boundary.boundary((each > 0).numpy()) for each in (field[0, 0], field[0, 0].roll(12, 1))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_network_of_sampled_pairs_finds_the_exact_matching(monkeypatch, seed):
+    monkeypatch.setattr(boundary, "ROUND_PAIRS", (20, 300))
+    first, second = wavy_boundaries(seed)
+    matches = boundary.count_matches(first, second, 9 + seed / 2)
+    assert matches == all_pairs_matching(first, second, 9 + seed / 2)
+    assert not isinstance(matches, LowerBound)
+
+
+@pytest.mark.parametrize("limit", ["MAX_EXACT_PIXELS", "MAX_WORK", "MAX_PAIRS"])
+def test_past_a_limit_the_count_is_marked_as_a_bound(monkeypatch, limit):
+    first, second = wavy_boundaries(0)
+    monkeypatch.setattr(boundary, "ROUND_PAIRS", (1000, 1000))
+    monkeypatch.setattr(boundary, "MAX_CELLS", first.size // 4)
+    monkeypatch.setattr(boundary, limit, 1 + first.sum() + second.sum() if "PAIRS" in limit else 1)
+    matches, exact = (
+        boundary.count_matches(first, second, 12),
+        all_pairs_matching(first, second, 12),
+    )
+    assert isinstance(matches, LowerBound)
+    assert exact / 2 < matches <= exact
+
+
+def test_a_bound_is_named_in_the_scores_and_their_tables(monkeypatch):
+    task = Segmentation(data.create("scenes", size=[120, 160]), boundary_f1=True)
+    batch = task.collate([task.evaluation_sample("val", index) for index in range(2)])
+    logits = F.one_hot(batch["mask"].roll(3, 2).long().clamp(max=6)).movedim(-1, 1).float()
+    exact = task.scores(task.tally(lambda _: logits, batch))
+    monkeypatch.setattr(boundary, "MAX_WORK", 0)
+    bound = task.scores(task.tally(lambda _: logits, batch))
+    assert (exact["boundary_f1_bounds"], bound["boundary_f1_bounds"]) == (0, 2)
+    assert ["lower bound" in task.report(each) for each in (exact, bound)] == [False, True]
+
+    rows = [
+        Row(name, {key: [each[key]] for key in LABELS if key in each}, [], Costs(0, 0, 0, 0))
+        for name, each in {"exact": exact, "bound": bound}.items()
+    ]
+    assert ["≥" in line for line in as_markdown(rows).splitlines()[2:]] == [False, True]
+    assert "Boundary F1 has no verdict" in findings(rows, "miou", True)
+
+
+@pytest.mark.skipif(not os.environ.get("UNPOOLX_TEST_HEAVY"), reason="set UNPOOLX_TEST_HEAVY")
+def test_a_real_mask_of_six_megapixels_is_matched_exactly(real_data):
+    mask = data.create("camvid", root=str(real_data / "camvid")).split("test").mask(0)
+    mask = F.interpolate(mask[None, None], (2000, 3000))[0, 0]
+    score = boundary_f1(mask, mask.roll((9, 18), (0, 1)), 11)
+    assert not isinstance(score, LowerBound)
+    assert score == pytest.approx(0.97684216)  # a flow over all the pairs gives this

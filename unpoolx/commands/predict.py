@@ -21,7 +21,6 @@ from unpoolx.deploy import outputs
 from unpoolx.deploy.inference import Predictor
 from unpoolx.deploy.inputs import Inputs, find_images
 from unpoolx.deploy.overlay import overlay, with_palette
-from unpoolx.deploy.tiles import Tiling
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import MAX_SEED, Config
 from unpoolx.engine.checkpoint import Checkpoint
@@ -30,6 +29,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES
 from unpoolx.settings import require_size
+from unpoolx.tasks.tiles import Tiling
 
 MAIN, OVERLAYS, UNCERTAINTY = "", "overlays", "uncertainty"  # the folders of the output
 CLASSES = "predicted_classes.json"

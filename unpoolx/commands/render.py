@@ -12,7 +12,6 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from unpoolx.checks import check_flag, check_whole
 from unpoolx.data.roots import absolute
-from unpoolx.deploy.inference import to_bytes
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.checkpoint import Checkpoint
@@ -20,6 +19,7 @@ from unpoolx.errors import UserError, unknown_choice
 from unpoolx.files import replacing
 from unpoolx.models.generator import TRANSFORM
 from unpoolx.settings import require
+from unpoolx.tasks.tiles import to_bytes
 
 # The lowest and the highest view of each set, in degrees.
 ELEVATIONS = {"chairs": (20, 30), "toy_chairs": (20, 30), "coil20": (0, 0)}

@@ -13,6 +13,7 @@ LABELS = {
     "class_accuracy": "Class accuracy",
     "global_accuracy": "Global accuracy",
     "boundary_f1": "Boundary F1",
+    "boundary_f1_bounds": "Images whose boundary F1 is a lower bound",
     "error_rate": "Error rate",
     "mse": "MSE",
     "rmse": "RMSE",
@@ -48,8 +49,14 @@ class Row:
         values = self.scores[score]
         return statistics.stdev(values) if len(values) > 1 else None
 
+    def is_bound(self, score: str) -> bool:
+        return any(self.scores.get(f"{score}_bounds", ()))
+
     def cell(self, score: str) -> str:
-        mean, spread = shown(score, self.mean(score)), self.spread(score)
+        mean, spread = (
+            "≥ " * self.is_bound(score) + shown(score, self.mean(score)),
+            self.spread(score),
+        )
         if spread is None:
             return mean
         if score in ERRORS and "e" not in mean:  # to the mean's last place
@@ -63,7 +70,7 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    scores = list(rows[0].scores)
+    scores = [score for score in rows[0].scores if not score.endswith("_bounds")]
     costs = ["Parameters", "Bytes passed", "Training ms", "Inference ms"]
     body = [
         [
@@ -101,6 +108,8 @@ def verdict(rows: Sequence[Row], score: str, higher_is_better: bool) -> str:
     """A difference is within the spread when the two bands of mean ± deviation touch."""
     best, *others = sorted(rows, key=lambda row: row.mean(score), reverse=higher_is_better)
     lead = f"`{best.decoder}` has the best mean {LABELS[score]}."
+    if any(row.is_bound(score) for row in rows):
+        return f"{LABELS[score]} has no verdict: where marked ≥, noise allowed only a lower bound."
     if best.spread(score) is None:
         return f"{lead} One seed shows no spread, so any difference may be chance."
     behind: dict[str, list[str]] = {"within": [], "by more than": []}

@@ -64,7 +64,8 @@ class Augmentation:
             image, mask = resize(image, mask, [max(1, round(side * zoom)) for side in mask.shape])
         if self.crop is not None:
             rows, columns = map(_random_span, mask.shape, self.crop)
-            image, mask = image[:, rows, columns], mask[rows, columns]
+            # Copies, since views would keep every whole image of the batch in memory.
+            image, mask = image[:, rows, columns].clone(), mask[rows, columns].clone()
         if self.flip and torch.rand(()) < 0.5:
             image, mask = TF.horizontal_flip(image), mask.flip(-1)
         image = self._recolour(image)

@@ -18,6 +18,8 @@ from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Scores, Task, Tensors
 
+MAX_BATCH_BYTES = 128 << 20
+
 
 class Abandoned(Exception):
     """A signal arrived during an evaluation, whose scores would be partial."""
@@ -50,8 +52,9 @@ class Evaluator:
         model.eval()
         size = self.size(split)
         # Ranks share out whole batches, so that the rank count changes no batch and no rounding.
-        starts = range(0, size, self.batch_size)[self.world.rank :: self.world.size]
-        loader = EvaluationBatches(self.task, split, starts, self.batch_size).load(self.workers)
+        batch_size = self._fitting_batch_size(split)
+        starts = range(0, size, batch_size)[self.world.rank :: self.world.size]
+        loader = EvaluationBatches(self.task, split, starts, batch_size).load(self.workers)
         tallies: Tensors = {}
         with closing(loader), progress_bar(split, len(starts), "batch", self.world) as bar:
             for start, batches in zip(starts, loader, strict=True):
@@ -67,6 +70,12 @@ class Evaluator:
         for part in self.world.gather(tallies):
             _add(total, part)
         return {"split": split, "images": size} | self.task.scores(total)
+
+    def _fitting_batch_size(self, split: str) -> int:
+        """Large photos are loaded singly, since each worker holds two batches ready."""
+        first = self.task.evaluation_sample(split, 0)
+        sample_bytes = sum(part.nbytes for part in first.values())
+        return max(1, min(self.batch_size, MAX_BATCH_BYTES // sample_bytes))
 
     def score_checkpoint(self, path: Path, split: str) -> Scores:
         model = checkpoint.load(path)
@@ -84,7 +93,8 @@ class Evaluator:
         size = self.size(split)
         count = min(size, count)
         torch.manual_seed(derive_seed(0, Draw.EVALUATION))
-        samples = [self.task.evaluation_sample(split, k * size // count) for k in range(count)]
+        indices = (k * size // count for k in range(count))
+        samples = [self.task.excerpt(self.task.evaluation_sample(split, k)) for k in indices]
         alike = [
             sample
             for sample in samples

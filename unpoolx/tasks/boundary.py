@@ -4,11 +4,19 @@ import math
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import maximum_flow
+from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+from scipy.spatial import KDTree
 from torch import Tensor
 
 TOLERANCE = 0.0075  # of the image's diagonal: 4.5 pixels at 360x480
-MAX_CANDIDATES = 4_000_000  # pairs of pixels in one class that are matched exactly
+MAX_EXACT_PIXELS = 1_000_000  # in one class's two boundaries
+MAX_CELLS = 100_000  # that a longer boundary is gathered into
+PAIRS_PER_POINT, ROUND_PAIRS = 12, (100_000, 4_000_000)  # what a round adds to the network
+MAX_PAIRS, MAX_WORK = 12_000_000, 400_000_000  # in the network at once, and over all rounds
+
+
+class LowerBound(float):
+    """A count or score that may fall short of the true one."""
 
 
 def boundary_f1(truth: Tensor, prediction: Tensor, num_classes: int) -> float | None:
@@ -22,13 +30,15 @@ def boundary_f1(truth: Tensor, prediction: Tensor, num_classes: int) -> float | 
         raise ValueError(f"Expected two H x W masks of one size, not {shapes}.")
     masks = truth.cpu().numpy(), prediction.cpu().numpy()
     radius = TOLERANCE * math.hypot(*truth.shape)
-    scores = []
+    scores, exact = [], True
     for label in range(num_classes):
         true, predicted = (boundary(mask == label) for mask in masks)
         if pixels := np.count_nonzero(true) + np.count_nonzero(predicted):
+            matches = count_matches(true, predicted, radius)
             # With m matches, 2PR / (P + R) comes to 2m / (true + predicted pixels).
-            scores.append(2 * count_matches(true, predicted, radius) / pixels)
-    return float(np.mean(scores)) if scores else None
+            scores.append(2 * matches / pixels)
+            exact &= not isinstance(matches, LowerBound)
+    return (float if exact else LowerBound)(np.mean(scores)) if scores else None
 
 
 def boundary(region: np.ndarray) -> np.ndarray:
@@ -41,61 +51,81 @@ def boundary(region: np.ndarray) -> np.ndarray:
     return edge
 
 
-def count_matches(first: np.ndarray, second: np.ndarray, radius: float) -> int:
+def count_matches(first: np.ndarray, second: np.ndarray, radius: float) -> float:
     """The most pixels of two boundaries that pair off one to one, at most `radius` apart.
 
     The authors find a minimum-cost assignment in which an unmatched pixel costs far more than any
-    match. F1 needs only the number of matches, which is much quicker to find. Past
-    `MAX_CANDIDATES`, which takes boundaries like noise, the greedy count stands: a lower bound.
+    match. F1 needs only the number of matches, which is much quicker to find. Boundaries like noise
+    are gathered into square cells, which pair off only if all their pixels could: a lower bound.
     """
-    reach = int(radius)
-    sparse, dense = (np.pad(edge, reach) for edge in sorted((first, second), key=np.count_nonzero))
-    places = np.flatnonzero(sparse)
-    down, across = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
-    distances = np.hypot(down, across)
-    nearest_first = np.argsort(distances, kind="stable")[: np.count_nonzero(distances <= radius)]
-    steps = (down * dense.shape[1] + across)[nearest_first]
-
-    greedy = _match_greedily(places, dense.ravel(), steps)
-    if greedy in (0, len(places)):
-        return greedy
-    return _match_exactly(places, dense.ravel(), steps) or greedy
+    first, second = sorted((first, second), key=np.count_nonzero)
+    fewer, more = np.count_nonzero(first), np.count_nonzero(second)
+    if not fewer:
+        return 0
+    side = 1 if fewer + more <= MAX_EXACT_PIXELS else math.ceil(math.sqrt(first.size / MAX_CELLS))
+    reach = max(radius - (side - 1) * math.sqrt(2), 0)
+    reach = math.sqrt(math.floor(reach**2) + 0.5)  # between two squared distances, so never a tie
+    matches, finished = _largest_flow(*_cells(first, side), *_cells(second, side), reach)
+    return matches if matches == fewer or (finished and side == 1) else LowerBound(matches)
 
 
-def _match_greedily(places: np.ndarray, targets: np.ndarray, steps: np.ndarray) -> int:
-    """Give each place the first free target that a step reaches. One step's pairs never clash."""
-    waiting, free = places, targets.copy()
-    for step in steps:
-        if not len(waiting):
-            break
-        reached = waiting + step
-        waiting = waiting[~free[reached]]
-        free[reached] = False
-    return len(places) - len(waiting)
+def _cells(edge: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of the square cells that hold boundary pixels, and how many each holds."""
+    if side > 1:
+        edge = np.pad(edge, [(0, -length % side) for length in edge.shape])
+        edge = edge.reshape(len(edge) // side, side, -1, side).sum((1, 3))
+    places = np.flatnonzero(edge)
+    return np.stack(np.divmod(places, edge.shape[1]), 1) * side, edge.ravel()[places]
 
 
-def _match_exactly(places: np.ndarray, targets: np.ndarray, steps: np.ndarray) -> int | None:
-    """The size of a maximum matching, or None if there are too many candidates.
+def _largest_flow(
+    starts: np.ndarray, supply: np.ndarray, ends: np.ndarray, demand: np.ndarray, reach: float
+) -> tuple[int, bool]:
+    """The flow from `starts` to the `ends` within reach, and whether it is known to be the largest.
 
-    It is found as a flow: scipy's `maximum_bipartite_matching` stalls where lines run side by side.
+    Such pairs grow with the square of the image's side, so the network holds only a sample. Each
+    round adds a sample of those that cross its minimum cut. When none does, the cut is one of the
+    whole network too, and no flow is larger. It is a flow even for single pixels, because scipy's
+    `maximum_bipartite_matching` stalls where lines run side by side.
     """
-    source, sink, first_target = 0, 1, 2 + len(places)
-    end = first_target + np.count_nonzero(targets)
-    place_nodes, target_nodes = np.split(np.arange(2, end, dtype=np.int32), [len(places)])
-    node_at = np.zeros(len(targets), np.int32)
-    node_at[targets] = target_nodes
+    source, sink = len(starts) + len(ends), len(starts) + len(ends) + 1
+    start_nodes, end_nodes = np.split(np.arange(source, dtype=np.int32), [len(starts)])
+    points, generator = np.concatenate([starts, ends]), np.random.default_rng(0)
 
-    tails = [np.full_like(place_nodes, source), target_nodes]
-    heads = [place_nodes, np.full_like(target_nodes, sink)]
-    candidates = 0
-    for step in steps:
-        reached = node_at[places + step]
-        hits = np.flatnonzero(reached)
-        tails.append(place_nodes[hits])
-        heads.append(reached[hits])
-        candidates += len(hits)
-        if candidates > MAX_CANDIDATES:
-            return None
-    edges = np.concatenate(tails), np.concatenate(heads)
-    network = csr_array((np.ones_like(edges[0]), edges), shape=(end, end))
-    return int(maximum_flow(network, source, sink).flow_value)
+    def edges(tails: np.ndarray, heads: np.ndarray, capacities: np.ndarray) -> csr_array:
+        return csr_array((capacities, (tails, heads)), shape=(sink + 1, sink + 1), dtype=np.int32)
+
+    def sample(tails: np.ndarray, heads: np.ndarray) -> tuple[csr_array, int]:
+        """Edges for a sample of the pairs within reach, and the number of all such pairs."""
+        count = int(KDTree(points[tails]).count_neighbors(KDTree(points[heads]), reach))
+        # Points are dealt into layers that lie out of each other's reach.
+        layers = 1 + count // np.clip(PAIRS_PER_POINT * (len(tails) + len(heads)), *ROUND_PAIRS)
+        one, other = (
+            KDTree(np.c_[points[nodes], generator.integers(layers, size=len(nodes)) * 2 * reach])
+            for nodes in (tails, heads)
+        )
+        pairs = one.sparse_distance_matrix(other, reach, output_type="ndarray")
+        tails, heads = tails[pairs["i"]], heads[pairs["j"]]
+        return edges(tails, heads, supply[tails] + np.int32(1)), count  # never used up
+
+    residual = edges(np.full_like(start_nodes, source), start_nodes, supply)
+    residual += edges(end_nodes, np.full_like(end_nodes, sink), demand)
+    added, count = sample(start_nodes, end_nodes)
+    total, work, is_whole = 0, 0, added.nnz == count
+    most = min(supply.sum(), demand.sum())
+    while count and work < MAX_WORK and residual.nnz < MAX_PAIRS:
+        residual += added
+        found = maximum_flow(residual, source, sink)
+        total, work = total + int(found.flow_value), work + residual.nnz
+        if is_whole or total == most:
+            return total, True
+        residual -= found.flow
+        residual.eliminate_zeros()
+        reached = np.zeros(sink + 1, bool)
+        reached[breadth_first_order(residual, source, return_predecessors=False)] = True
+        added, count = sample(start_nodes[reached[start_nodes]], end_nodes[~reached[end_nodes]])
+        if 0 < count < source:  # so few would move the cut a pixel a round: fill in around them
+            crossing = KDTree(points[np.flatnonzero(np.diff(added.indptr))])
+            near = crossing.query(starts, distance_upper_bound=reach)[0] < np.inf
+            added += sample(start_nodes[near], end_nodes)[0]
+    return total, not count

@@ -9,11 +9,15 @@ from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Scores
 
+PIXELS_AT_ONCE = 1 << 22
+
 
 def confusion_matrix(truth: Tensor, prediction: Tensor, num_classes: int) -> Tensor:
     """Pixel counts with the truth in rows and the prediction in columns. Void is left out."""
-    cells = (truth.long() * num_classes + prediction).flatten()
-    counts = torch.bincount(cells, minlength=(VOID + 1) * num_classes)
+    counts = truth.new_zeros((VOID + 1) * num_classes, dtype=torch.long)
+    parts = (mask.flatten().split(PIXELS_AT_ONCE) for mask in (truth, prediction))
+    for true, predicted in zip(*parts, strict=True):
+        counts += torch.bincount(true.long() * num_classes + predicted, minlength=len(counts))
     return counts.view(-1, num_classes)[:num_classes]
 
 
@@ -54,4 +58,6 @@ def score_table(scores: Scores) -> str:
         "boundary_f1": "boundary F1",
     }
     summary = [f"{label} {percent(scores[key])}%" for key, label in means.items() if key in scores]
+    if bounds := scores.get("boundary_f1_bounds"):
+        summary[-1] += f" (a lower bound: too noisy to match exactly in {bounds} of the images)"
     return "\n".join([*lines, ", ".join(summary)])

@@ -1,9 +1,8 @@
 """Semantic segmentation: a class for every pixel."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
@@ -11,14 +10,16 @@ from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.data.augment import Augmentation, pad_to, resize
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
-from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
+from unpoolx.models.bayesian_segnet import MAX_SAMPLES
+from unpoolx.models.registry import Model
 from unpoolx.settings import MAX_SIDE, parse, require, require_size
-from unpoolx.tasks.boundary import boundary_f1
+from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores, score_table
 from unpoolx.tasks.losses import Choice, Loss
-from unpoolx.tasks.pictures import colourise, panel
+from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
 from unpoolx.tasks.task import Scores, Task, Tensors
+from unpoolx.tasks.tiles import TiledModel, Tiling
 
 MAX_LISTED_SIZES = 3
 
@@ -44,6 +45,7 @@ class Segmentation(Task):
         crop_size: int = 250,
         samples: int | None = None,
         loss: Choice = "cross_entropy",
+        tile: int = 1536,
     ) -> None:
         super().__init__(source)
         require_size("task.size", size)
@@ -53,10 +55,12 @@ class Segmentation(Task):
         check_flag("task.boundary_f1", boundary_f1)
         check_count("task.label_stride", label_stride, MAX_SIDE)
         check_count("task.crop_size", crop_size, MAX_SIDE)
+        check_count("task.tile", tile, MAX_SIDE)
         if crops is not None:
             check_choice("task.crops", crops, KINDS)
         if samples not in (None, 0):
             check_count("task.samples", samples, MAX_SAMPLES)
+        self.tiling = Tiling(tile, tile // 8)
         self.label_stride, self.samples = label_stride, samples
         self.crop_kind, self.crop_size = crops, crop_size
         self.crops: ObjectCrops | None = None
@@ -134,12 +138,19 @@ class Segmentation(Task):
         return {term.name: term(logits, mask, self._count) for term in self.terms}
 
     def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:
-        """Class indices and, from a model that samples, their uncertainty, at the masks' size."""
-        image, size = batch["image"] / 255, batch["mask"].shape[-2:]
-        if isinstance(model, MonteCarlo) and self.samples != 0:
-            scores, uncertainty = model.sample(image, self.samples)
-            return _at_size(scores, size).max(1).indices, _at_size(uncertainty[:, None], size)
-        return _at_size(model(image), size).max(1).indices, None
+        """Class indices and, from a model that samples, their uncertainty, at the masks' size.
+
+        Both are bytes. The model is given no more pixels at once than a tile has.
+        """
+        images, size = batch["image"], batch["mask"].shape[-2:]
+        tiled = TiledModel(cast(Model, model), self.tiling, self.samples)
+        at_once = self.tiling.size**2 // max(images[0, 0].numel(), size.numel())
+        if at_once:
+            parts = [tiled.segment_whole(part / 255, size) for part in images.split(at_once)]
+        else:
+            parts = [tiled.segment(image, size)[None] for image in images]
+        planes = torch.cat(parts)
+        return planes[:, 0], planes[:, 1] if tiled.is_sampling else None
 
     def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
         truth, (prediction, _) = batch["mask"], self.predict(model, batch)
@@ -148,16 +159,18 @@ class Segmentation(Task):
             "size {}x{}".format(*truth.shape[-2:]): torch.tensor(len(truth)),
         }
         if self.scores_boundaries:
-            pairs = zip(truth.cpu(), prediction.byte().cpu(), strict=True)
+            pairs = zip(truth.cpu(), prediction.cpu(), strict=True)
             each = [boundary_f1(*pair, self.num_classes) for pair in pairs]
             found = [score for score in each if score is not None]
-            tallies["boundary"] = torch.tensor([sum(found), len(found)], dtype=torch.float64)
+            bounds = sum(isinstance(score, LowerBound) for score in found)
+            tallies["boundary"] = torch.tensor([sum(found), len(found), bounds], dtype=torch.double)
         return tallies
 
     def scores(self, tallies: Tensors) -> Scores:
         scores = confusion_scores(tallies["confusion"], self.source.class_names)
         if "boundary" in tallies and tallies["boundary"][1] > 0:
-            scores["boundary_f1"] = (tallies["boundary"][0] / tallies["boundary"][1]).item()
+            total, images, bounds = tallies["boundary"].tolist()
+            scores |= {"boundary_f1": total / images, "boundary_f1_bounds": int(bounds)}
         sizes = sorted(key.removeprefix("size ") for key in tallies if key.startswith("size "))
         resolution = ", ".join(sizes) if len(sizes) <= MAX_LISTED_SIZES else "their own sizes"
         if self.size is not None:
@@ -167,14 +180,28 @@ class Segmentation(Task):
     def report(self, scores: Scores) -> str:
         return score_table(scores)
 
+    def excerpt(self, sample: Tensors) -> Tensors:
+        image, mask = sample["image"], sample["mask"][None]
+        if self.size is None and mask.numel() > self.tiling.size**2:
+            # The middle, at its own scale: the model has learnt no other.
+            window = [min(side, self.tiling.size, 2 * MAX_TILE_SIDE) for side in mask.shape[1:]]
+            image, mask = (TF.center_crop(part, window).clone() for part in (image, mask))
+        elif self.size is not None and max(mask.shape) > 2 * MAX_TILE_SIDE:
+            stride = -(-max(mask.shape) // MAX_TILE_SIDE)
+            mask = mask[:, stride // 2 :: stride, stride // 2 :: stride].clone()
+        return {"image": image, "mask": mask[0]}
+
     def pictures(self, model: nn.Module, batch: Tensors) -> Tensors:
         image, truth = self.references(batch).values()
-        classes, uncertainty = self.predict(model, batch)
-        prediction = colourise(classes, self.source.class_colours)
+        each = [
+            self.predict(model, {name: part[k : k + 1] for name, part in batch.items()})
+            for k in range(len(image))
+        ]
+        prediction = colourise(torch.cat([one for one, _ in each]), self.source.class_colours)
         pictures = {"image_truth_prediction": panel(image, truth, prediction)}
-        if uncertainty is not None:
-            darkness = uncertainty / uncertainty.max().clamp(min=1e-12)  # black is least certain
-            pictures["image_prediction_uncertainty"] = panel(image, prediction, 1 - darkness)
+        if spreads := [spread for _, spread in each if spread is not None]:
+            certainty = 255 - torch.stack(spreads)  # black is least certain
+            pictures["image_prediction_uncertainty"] = panel(image, prediction, certainty)
         return pictures
 
     def references(self, batch: Tensors) -> Tensors:
@@ -183,10 +210,6 @@ class Segmentation(Task):
 
     def outputs(self, model: nn.Module, batch: Tensors) -> Tensor:
         return colourise(self.predict(model, batch)[0], self.source.class_colours)
-
-
-def _at_size(maps: Tensor, size: torch.Size) -> Tensor:
-    return maps if maps.shape[-2:] == size else F.interpolate(maps, size, mode="bilinear")
 
 
 TASK = Segmentation

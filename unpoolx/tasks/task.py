@@ -67,6 +67,10 @@ class Task(ABC):
             f"{name}: {value:.5g}" for name, value in scores.items() if isinstance(value, float)
         )
 
+    def excerpt(self, sample: Tensors) -> Tensors:
+        """What pictures show of an evaluation sample: of bounded size, however large that is."""
+        return sample
+
     @abstractmethod
     def pictures(self, model: nn.Module, batch: Tensors) -> Tensors:
         """Named RGB pictures (uint8, 3 x H x W) of what the model does with an evaluation batch."""

@@ -1,0 +1,142 @@
+"""Runs a model on one image of any size, in overlapping tiles, so that its memory is bounded."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import tqdm
+
+from unpoolx.checks import check_whole
+from unpoolx.models.bayesian_segnet import MonteCarlo
+from unpoolx.models.decoders import Decoder
+from unpoolx.models.registry import Model
+from unpoolx.settings import MAX_SIDE
+
+Window = tuple[slice, slice]  # rows and columns
+
+MIN_TILE = 64
+STRIP_VALUES = 1 << 24  # scores that are enlarged at a time
+DEEPEST_STRIDE = 32  # of the segmentation networks
+
+
+class Tile(NamedTuple):
+    seen: Window  # of the image: what the model is given
+    kept: Window  # of the model's result: all but the margins
+    place: Window  # of the image: where that goes
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An image of more than `size` squared pixels is cut up. A tile's `margin` is only context."""
+
+    size: int
+    margin: int
+
+    def __post_init__(self) -> None:
+        check_whole("tile", self.size, MIN_TILE, MAX_SIDE)
+        check_whole(f"With tile={self.size}, margin", self.margin, 0, self.size * 3 // 8)
+
+    def tiles(self, height: int, width: int, grid: int) -> list[Tile]:
+        """Tiles start at multiples of `grid`, so their pooling windows are the whole image's."""
+        whole = height * width <= self.size**2
+        axes = (self._spans(side, grid, whole) for side in (height, width))
+        return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(*axes)]
+
+    def _spans(self, side: int, grid: int, whole: bool) -> list[tuple[slice, slice, slice]]:
+        margin = math.ceil(self.margin / grid) * grid
+        step = max((self.size - 2 * margin) // grid, 1) * grid
+        if whole or side <= self.size:
+            step = side
+        spans = []
+        for start in range(0, side, step):
+            stop, first = min(start + step, side), max(start - margin, 0)
+            seen = slice(first, min(stop + margin, side))
+            spans.append((seen, slice(start - first, stop - first), slice(start, stop)))
+        return spans
+
+
+def pooling_grid(model: Model) -> int:
+    """The shift of an image that shifts the model's result and changes nothing else."""
+    stride = math.prod(each.factor for each in model.modules() if isinstance(each, Decoder))
+    return math.lcm(stride, DEEPEST_STRIDE) if model.task == "segmentation" else stride
+
+
+@dataclass
+class TiledModel:
+    """Images are uint8, C x H x W."""
+
+    model: Model
+    tiling: Tiling
+    samples: int | None = None  # Monte Carlo passes: None is the model's number, 0 is none
+    seed: int = 0
+
+    @property
+    def is_sampling(self) -> bool:
+        return isinstance(self.model, MonteCarlo) and self.samples != 0
+
+    def segment(self, image: Tensor, size: Sequence[int]) -> Tensor:
+        """At `size`, a plane of class indices and, if the model samples, one of uncertainty."""
+        if tuple(size) == image.shape[1:]:
+            return self.map(lambda tile: self._planes(self._scores(tile)), image)
+        scores = self.map(self._scores, image)
+        height, width = size
+        row_values = len(scores) * max(width, scores.shape[2])
+        strips = torch.arange(height).split(max(STRIP_VALUES // row_values, 1))
+        enlarged = (_resized_rows(scores, rows, height, width) for rows in strips)
+        return torch.cat([self._planes(strip)[0] for strip in enlarged], 1)
+
+    def segment_whole(self, batch: Tensor, size: Sequence[int]) -> Tensor:
+        """The same planes for each image of a batch in [0, 1] that needs no tiles."""
+        scores = self._scores(batch)
+        if scores.shape[2:] != tuple(size):
+            scores = F.interpolate(scores, tuple(size), mode="bilinear")
+        return self._planes(scores)
+
+    def batch(self, image: Tensor) -> Tensor:
+        return image[None].to(next(self.model.parameters()).device) / 255
+
+    def _scores(self, batch: Tensor) -> Tensor:
+        """For each image, a plane for each class, and one of uncertainty if the model samples."""
+        if isinstance(self.model, MonteCarlo) and self.is_sampling:
+            probabilities, uncertainty = self.model.sample(batch, self.samples, self.seed)
+            return torch.cat([probabilities, uncertainty[:, None]], 1)
+        return self.model(batch)
+
+    def _planes(self, scores: Tensor) -> Tensor:
+        if not self.is_sampling:
+            return scores.max(1, keepdim=True).indices.byte()
+        # One scale for all images: the variance when the samples spread evenly over all classes.
+        classes = scores.shape[1] - 1
+        greatest = max(classes - 1, 1) / classes**2
+        spread = (scores[:, -1] / greatest).clamp(min=0).sqrt()
+        return torch.stack([scores[:, :-1].max(1).indices.byte(), to_bytes(spread)], 1)
+
+    def map(self, work: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
+        """The planes that `work` makes of each tile, as a batch of one, joined."""
+        height, width = image.shape[1:]
+        tiles = self.tiling.tiles(height, width, pooling_grid(self.model))
+        result = image.new_empty(0)
+        for seen, kept, place in tqdm(tiles, unit="tile", delay=3, leave=False, disable=None):
+            planes = work(self.batch(image[:, seen[0], seen[1]]))[0]
+            if not len(result):
+                result = planes.new_empty(len(planes), height, width)
+            result[:, place[0], place[1]] = planes[:, kept[0], kept[1]]
+        return result
+
+
+def _resized_rows(maps: Tensor, rows: Tensor, height: int, width: int) -> Tensor:
+    """Those `rows` of C x h x w maps after bilinear interpolation to `height` x `width`."""
+    last = maps.shape[1] - 1
+    places = ((rows + 0.5) * ((last + 1) / height) - 0.5).clamp(0, last).to(maps.device)
+    above = places.long()
+    strip = maps[:, above].lerp(maps[:, (above + 1).clamp(max=last)], places.frac()[:, None])
+    return F.interpolate(strip[None], (len(rows), width), mode="bilinear")
+
+
+def to_bytes(values: Tensor) -> Tensor:
+    return values.nan_to_num().clamp(0, 1).mul(255).round().byte()
