@@ -3,6 +3,7 @@
 if __name__ != "unpoolx.models":
     raise ImportError("Import this package as `from unpoolx import models`, not `import models`.")
 
+from unpoolx.models.decoders import Decoder
 from unpoolx.models.registry import create, names
 
-__all__ = ["create", "names"]
+__all__ = ["Decoder", "create", "names"]

@@ -7,6 +7,7 @@ dropout after the central encoder and decoder stages, left on at test time. Depa
 - The samples are seeded, and all images meet the same ones: a result does not depend on its batch.
 """
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -15,11 +16,13 @@ from torch import Tensor, nn
 from unpoolx.checks import check_count, check_flag
 from unpoolx.errors import UserError
 from unpoolx.models.arguments import check_classes
-from unpoolx.models.layers.modes import evaluating
-from unpoolx.models.layers.stages import scaled
-from unpoolx.models.registry import Model, register
-from unpoolx.models.segnet import EncoderDecoder, SegNet
+from unpoolx.models.blocks import scaled
+from unpoolx.models.modes import evaluating
+from unpoolx.models.registry import Model
+from unpoolx.models.segnet import SegNet, add_central_dropout
 from unpoolx.models.segnet_basic import SegNetBasic
+from unpoolx.ops.torch_internals import shallow_copy
+from unpoolx.registry import register
 
 MAX_SAMPLES = 10_000
 
@@ -29,7 +32,7 @@ class Posterior(NamedTuple):
     uncertainty: Tensor  # N x H x W: its variance over the samples, averaged over the classes
 
 
-class MonteCarlo(EncoderDecoder):
+class MonteCarlo(Model):
     samples: int
 
     @torch.no_grad()
@@ -38,23 +41,40 @@ class MonteCarlo(EncoderDecoder):
         samples = self.samples if samples is None else samples
         check_count("samples", samples, MAX_SAMPLES)
         generator = torch.Generator().manual_seed(seed)  # on the CPU: the same on every device
-        kept = 1 - self.dropout.p
-
-        def dropout(x: Tensor) -> Tensor:
-            mask = torch.rand(x.shape[1:], generator=generator, device="cpu") < kept
-            return x * mask.to(x.device) / kept
-
         with evaluating(self):
-            levels = self.to_centre(image)
+            sampler = _sampler(self, generator)
             # Welford's update: memory does not grow with the samples, and nothing cancels.
             mean = squares = torch.zeros((), device=image.device)
             for count in range(1, samples + 1):
-                logits = self.from_centre(levels, dropout)
+                logits = sampler(image)
                 softmax = logits.softmax(1, torch.promote_types(logits.dtype, torch.float32))
                 deviation = softmax - mean
                 mean = mean + deviation / count
                 squares = squares + (deviation * (softmax - mean)).mean(1)
         return Posterior(mean, squares / samples)
+
+
+def _sampler(module: nn.Module, generator: torch.Generator, first: bool = True) -> nn.Module:
+    """A view of `module` whose dropout is on, and whose layers before it run once an input."""
+
+    def has_dropout(layer: nn.Module) -> bool:
+        return any(isinstance(each, nn.Dropout) for each in layer.modules())
+
+    def dropout(x: Tensor, kept: float) -> Tensor:
+        mask = torch.rand(x.shape[1:], generator=generator, device="cpu") < kept
+        return x * mask.to(x.device) / kept
+
+    view = shallow_copy(module)
+    if isinstance(module, nn.Dropout):
+        view.forward = functools.partial(dropout, kept=1 - module.p)
+    for name, child in module.named_children():
+        if has_dropout(child):
+            setattr(view, name, _sampler(child, generator, first))
+            first = False
+        elif first:
+            setattr(view, name, once := shallow_copy(child))
+            once.forward = functools.lru_cache(1)(child.forward)
+    return view
 
 
 class BayesianSegNet(SegNet, MonteCarlo):
@@ -65,7 +85,7 @@ class BayesianSegNetBasic(SegNetBasic, MonteCarlo):
     pass
 
 
-@register("bayesian_segnet")
+@register("model", "bayesian_segnet")
 def bayesian_segnet(
     num_classes: int = 11,
     decoder: str = "switch",
@@ -86,7 +106,8 @@ def bayesian_segnet(
                 "Bayesian SegNet-Basic has no VGG-16 encoder, so it takes neither pretrained "
                 "weights nor their preprocessing. Leave them out, or use the full network."
             )
-        model = BayesianSegNetBasic(num_classes, decoder, scaled(64, width), dropout=dropout)
+        model = small = BayesianSegNetBasic(num_classes, decoder, scaled(64, width))
+        add_central_dropout(small.encoder, small.decoder, dropout)
     else:
         model = BayesianSegNet(num_classes, decoder, width, dropout, preprocessing)
         for module in model.modules():

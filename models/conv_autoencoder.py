@@ -11,15 +11,16 @@ Departures:
 
 from torch import Tensor, nn
 
-from unpoolx import ops
+from unpoolx import fusion, ops
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
-from unpoolx.models.decoders import make_decoder
-from unpoolx.models.layers.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
-from unpoolx.models.registry import Model, register
+from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
+from unpoolx.models.decoders import make_decoder, make_pool
+from unpoolx.models.registry import Model
+from unpoolx.registry import register
 
 
-@register("conv_autoencoder")
+@register("model", "conv_autoencoder")
 class ConvAutoencoder(Model):
     """Reconstructs images in [0, 1] from `maps` feature maps, each pooled by `pool`."""
 
@@ -42,8 +43,8 @@ class ConvAutoencoder(Model):
                 "conv_autoencoder has no classifier, so it takes no classes and cannot learn from "
                 "labels. Leave out num_classes (in training, task.labels), or use swwae."
             )
-        self.pool = pool
         self.conv = nn.Conv2d(channels, maps, 5, padding=2)
+        self.pool = make_pool(decoder, ops.MaxPool2d(pool, ceil_mode=True))
         self.decoder = make_decoder(decoder, maps, pool)
         self.deconv = nn.Conv2d(maps, channels, 5, padding=2, bias=False)
 
@@ -53,6 +54,6 @@ class ConvAutoencoder(Model):
         nn.init.xavier_uniform_(self.deconv.weight, gain=0.001)
 
     def forward(self, image: Tensor, details: bool = False) -> Tensor | Autoencoded:
-        code, switches = ops.max_pool2d(self.conv(image).relu(), self.pool, ceil_mode=True)
-        reconstruction = self.decoder.convolve(code, switches, self.deconv)
+        code, *where = self.pool(self.conv(image).relu())
+        reconstruction = fusion.run([self.decoder, self.deconv], code, *where)
         return Autoencoded(reconstruction) if details else reconstruction

@@ -19,14 +19,14 @@ from torch import Tensor, nn
 
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
+from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes
-from unpoolx.models.layers.conv import convolve
-from unpoolx.models.layers.modes import evaluating
-from unpoolx.models.layers.norm import NormAct
-from unpoolx.models.layers.preprocess import Preprocess
-from unpoolx.models.layers.stages import CAFFE_EPS, ConvBlock, scaled
-from unpoolx.models.layers.vgg import vgg_decoder, vgg_encoder
-from unpoolx.models.registry import Model, register
+from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
+from unpoolx.models.modes import evaluating
+from unpoolx.models.preprocess import Preprocess
+from unpoolx.models.registry import Model
+from unpoolx.models.vgg import batch_norm_of, vgg_decoder, vgg_encoder
+from unpoolx.registry import register
 
 DECODER = ((512, 512, 512), (512, 512, 256), (256, 256, 128), (128, 64), (64, 64))
 FC_SIZE = 7
@@ -46,7 +46,7 @@ def _conv(before: int, after: int, size: int) -> nn.Conv2d:
     return _gaussian(nn.Conv2d(before, after, size, padding=size // 2))
 
 
-@register("deconvnet")
+@register("model", "deconvnet")
 class DeconvNet(Model):
     """`fc_channels` is the width of fc6 and fc7, which the SegNet paper narrows to 1024."""
 
@@ -64,31 +64,31 @@ class DeconvNet(Model):
         deepest, hidden = scaled(512, width), scaled(fc_channels, width)
         self.preprocess = Preprocess(preprocessing or "bgr_centred")
         self.decided = {"preprocessing": self.preprocess.name}
-        self.encoder = vgg_encoder(width, _conv)
+        self.encoder = vgg_encoder(width, decoder, _conv)
         self.fc6 = ConvBlock(_gaussian(nn.Conv2d(deepest, hidden, FC_SIZE)))
         self.fc7 = ConvBlock(_conv(hidden, hidden, 1))
         self.deconv_fc6 = _gaussian(nn.ConvTranspose2d(hidden, deepest, FC_SIZE))
-        self.deconv_fc6_norm = NormAct(deepest, nn.ReLU(), CAFFE_EPS)
-        nn.init.constant_(self.deconv_fc6_norm.norm.bias, 0.001)  # as in every ConvBlock
+        self.deconv_fc6_norm = caffe_norm(deepest)
         self.decoder = vgg_decoder(DECODER, decoder, width, _conv)
-        self.classifier = _conv(scaled(64, width), num_classes, 1)
+        self.classifier = accelerate(_conv(scaled(64, width), num_classes, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        x, where = self.preprocess(image), []
+        x, levels = self.preprocess(image), []
         for down in self.encoder:
-            x, switches = down(x)
-            where.append(switches)
+            x, *where = down(x)  # the switches, and the map before pooling if the decoder asks
+            levels.append(where)
         x = self._through_fc(x)
         for up in self.decoder:
-            x = up(x, where.pop())
-        return convolve(self.classifier, x).contiguous()
+            x = up(x, *levels.pop())
+        return self.classifier(x).contiguous()
 
     def _through_fc(self, x: Tensor) -> Tensor:
         # sym_max keeps an exported graph free of the size that it was traced at.
         rows, columns = (cast(int, torch.sym_max(FC_SIZE - size, 0)) for size in x.shape[-2:])
         margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
         x = F.pad(x, margins)
-        if self.fc6.norm.norm.training and x[:, 0].shape == (1, FC_SIZE, FC_SIZE):
+        norm = batch_norm_of(self.fc6)
+        if norm is not None and norm.training and x[:, 0].shape == (1, FC_SIZE, FC_SIZE):
             raise UserError(
                 "DeconvNet reduces an image of up to 224x224 to one value a channel, so its "
                 "BatchNorm cannot train on a single one. Use batches of at least 2 on each device."

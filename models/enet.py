@@ -7,126 +7,118 @@ decoder. The input is RGB in [0, 1] as it comes. Departures:
 - Channel dropout rescales in training rather than in testing.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
 from unpoolx.checks import check_choice, check_flag
+from unpoolx.fusion import AddShortcut, Residual, Sequential, accelerate
 from unpoolx.models.arguments import check_classes, check_dropout
-from unpoolx.models.decoders import make_decoder
-from unpoolx.models.layers.norm import NormAct, in_turn
-from unpoolx.models.layers.preprocess import check_images
-from unpoolx.models.layers.residual import Residual, Stage
-from unpoolx.models.layers.sizing import crop_to, pad_to_multiple
-from unpoolx.models.layers.stages import scaled
-from unpoolx.models.registry import Model, register
+from unpoolx.models.blocks import norm_act, scaled
+from unpoolx.models.decoders import make_decoder, make_pool
+from unpoolx.models.preprocess import check_images
+from unpoolx.models.registry import Model
+from unpoolx.models.sizing import crop_to, pad_to_multiple
+from unpoolx.registry import register
 
-EPS = 1e-3
-STRIDE = 8
-# The middle convolutions of stages 2 and 3, by dilation; None is the asymmetric 1x5 and 5x1 pair.
-CONTEXT = (1, 2, None, 4, 1, 8, None, 16)
+Middle = int | Literal["asymmetric"]  # a 3x3 convolution's dilation, or a 1x5 and then a 5x1
 
-
-def _norm_act(channels: int, prelu: bool) -> NormAct:
-    return NormAct(channels, nn.PReLU(channels) if prelu else nn.ReLU(), EPS)
-
-
-def _inner(channels: int) -> int:
-    return max(1, channels // 4)
+EPS = 1e-3  # of every BatchNorm
+STRIDE = 8  # of the encoder
+CONTEXT: tuple[Middle, ...] = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3
 
 
 class Initial(nn.Module):
-    """A strided convolution beside the pooled image."""
+    """Figure 2a: a strided convolution beside the pooled image."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(3, channels - 3, 3, stride=2, padding=1)
-        self.norm = _norm_act(channels, prelu=True)
+        self.conv = accelerate(nn.Conv2d(3, channels - 3, 3, stride=2, padding=1))
+        self.pool = ops.MaxPool2d(2)
+        self.norm = norm_act(channels, EPS, nn.PReLU(channels))
 
     def forward(self, image: Tensor) -> Tensor:
-        pooled, _ = ops.max_pool2d(image, 2)
-        return self.norm(torch.cat([in_turn([self.conv], image), pooled], dim=1))
+        convolved, (pooled, _) = self.conv(image), self.pool(image)
+        return self.norm(torch.cat([convolved, pooled], dim=1))
 
 
-class Bottleneck(Residual):
-    """Project to a quarter of the channels, convolve, expand, and add a shortcut."""
+def branch(
+    project: nn.Conv2d, middle: nn.Module, channels: int, dropout: float, prelu: bool
+) -> dict[str, nn.Module]:
+    """Figure 2b: project to fewer channels, convolve, expand, and join the shortcut."""
+    inner = project.out_channels
 
-    def __init__(
-        self, project: nn.Conv2d, middle: nn.Module, channels: int, dropout: float, prelu: bool
-    ) -> None:
-        super().__init__()
-        inner = project.out_channels
-        self.project, self.project_norm = project, _norm_act(inner, prelu)
-        self.middle, self.middle_norm = middle, _norm_act(inner, prelu)
-        self.expand = nn.Conv2d(inner, channels, 1, bias=False)
-        self.expand_norm = _norm_act(channels, prelu)
-        self.dropout = nn.Dropout2d(dropout) if dropout else None
+    def act(count: int) -> nn.Module:
+        return nn.PReLU(count) if prelu else nn.ReLU()
 
-    def branch(self) -> list[nn.Module]:
-        return [
-            *(self.project, self.project_norm),
-            *(self.middle, self.middle_norm),
-            *(self.expand, self.expand_norm),
-        ]
-
-
-class Regular(Bottleneck):
-    """Keeps size and channels. The middle is a dilated 3x3, or asymmetric without a dilation."""
-
-    def __init__(
-        self, channels: int, dilation: int | None = 1, dropout: float = 0, prelu: bool = True
-    ) -> None:
-        inner = _inner(channels)
-        middle: nn.Module
-        if dilation is None:
-            middle = nn.Sequential(
-                nn.Conv2d(inner, inner, (1, 5), padding=(0, 2), bias=False),
-                nn.Conv2d(inner, inner, (5, 1), padding=(2, 0)),
-            )
-        else:
-            middle = nn.Conv2d(inner, inner, 3, padding=dilation, dilation=dilation)
-        project = nn.Conv2d(channels, inner, 1, bias=False)
-        super().__init__(project, middle, channels, dropout, prelu)
+    return {
+        "project": project,
+        "project_norm": norm_act(inner, EPS, act(inner)),
+        "middle": middle,
+        "middle_norm": norm_act(inner, EPS, act(inner)),
+        "expand": nn.Conv2d(inner, channels, 1, bias=False),
+        "expand_norm": Sequential(
+            norm=nn.BatchNorm2d(channels, EPS),
+            dropout=nn.Dropout2d(dropout) if dropout else nn.Identity(),
+            add=AddShortcut(),
+            act=act(channels),
+        ),
+    }
 
 
-class Downsampling(Bottleneck):
-    """Halves the size. The shortcut is a max pooling with channels of zeros appended."""
-
-    def __init__(self, before: int, channels: int, dropout: float) -> None:
-        inner = _inner(channels)
-        project = nn.Conv2d(before, inner, 2, stride=2, bias=False)
-        middle = nn.Conv2d(inner, inner, 3, padding=1)
-        super().__init__(project, middle, channels, dropout, prelu=True)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, ops.Switches]:  # type: ignore[override]
-        pooled, switches = ops.max_pool2d(x, 2)
-        return self.with_shortcut(x, pooled), switches
-
-
-class Upsampling(Bottleneck):
-    """Doubles the size. The shortcut is a 1x1 convolution, BatchNorm and the decoder."""
-
-    def __init__(self, before: int, channels: int, decoder: str) -> None:
-        inner = _inner(channels)
-        project = nn.Conv2d(before, inner, 1, bias=False)
-        middle = nn.ConvTranspose2d(inner, inner, 3, stride=2, padding=1, output_padding=1)
-        super().__init__(project, middle, channels, dropout=0, prelu=False)
-        self.shortcut = nn.Conv2d(before, channels, 1, bias=False)
-        self.shortcut_norm = NormAct(channels, eps=EPS)
-        self.decoder = make_decoder(decoder, channels)
-
-    def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:  # type: ignore[override]
-        shortcut = in_turn([self.shortcut, self.shortcut_norm], x)
-        return self.with_shortcut(x, self.decoder(shortcut, switches))
+def regular(channels: int, kind: Middle = 1, dropout: float = 0, prelu: bool = True) -> Residual:
+    """Keeps the size and the channels. The shortcut is the block's input."""
+    inner = channels // 4
+    middle: nn.Module
+    if kind == "asymmetric":
+        middle = Sequential(
+            nn.Conv2d(inner, inner, (1, 5), padding=(0, 2), bias=False),
+            nn.Conv2d(inner, inner, (5, 1), padding=(2, 0)),
+        )
+    else:
+        middle = nn.Conv2d(inner, inner, 3, padding=kind, dilation=kind)
+    project = nn.Conv2d(channels, inner, 1, bias=False)
+    return Residual(branch(project, middle, channels, dropout, prelu))
 
 
-@register("enet")
+def downsampling(before: int, channels: int, dropout: float, decoder: str) -> Residual:
+    """Halves the size, and returns the pooling's switches too.
+
+    The shortcut is that pooling, and is padded with channels of zeros where it is added.
+    """
+    inner = channels // 4
+    project = nn.Conv2d(before, inner, 2, stride=2, bias=False)
+    middle = nn.Conv2d(inner, inner, 3, padding=1)
+    return Residual(
+        branch(project, middle, channels, dropout, prelu=True),
+        shortcut={"pool": make_pool(decoder, ops.MaxPool2d(2))},
+    )
+
+
+def upsampling(before: int, channels: int, decoder: str) -> Residual:
+    """Doubles the size. The decoder, in the paper max unpooling, takes a pooling's switches."""
+    inner = channels // 4
+    project = nn.Conv2d(before, inner, 1, bias=False)
+    middle = nn.ConvTranspose2d(inner, inner, 3, stride=2, padding=1, output_padding=1)
+    return Residual(
+        branch(project, middle, channels, dropout=0, prelu=False),
+        shortcut={
+            "shortcut": nn.Conv2d(before, channels, 1, bias=False),
+            "shortcut_norm": norm_act(channels, EPS),
+            "decoder": make_decoder(decoder, channels),
+        },
+    )
+
+
+@register("model", "enet")
 class ENet(Model):
-    """`dropout` is that of stages 2 and 3; stage 1 has a tenth of it.
+    """Table 1. `dropout` is that of stages 2 and 3; stage 1 has a tenth of it.
 
     `encoder_only` is the network of the first training stage: a 1x1 classifier on stage 3, each of
     whose logits fills its 8x8 block. `init` is "torch", the layers' defaults as in the authors'
-    code, or "smooth", which is ours and learns sooner.
+    code, or "smooth", which is ours and converges faster.
     """
 
     def __init__(
@@ -146,25 +138,38 @@ class ENet(Model):
         narrow, medium, wide = (max(4, scaled(channels, width)) for channels in (16, 64, 128))
         self.encoder_only = encoder_only
         self.initial = Initial(narrow)
-        self.down1 = Downsampling(narrow, medium, dropout / 10)
-        self.stage1 = Stage(*(Regular(medium, 1, dropout / 10) for _ in range(4)))
-        self.down2 = Downsampling(medium, wide, dropout)
-        self.stage2 = Stage(*(Regular(wide, dilation, dropout) for dilation in CONTEXT))
-        self.stage3 = Stage(*(Regular(wide, dilation, dropout) for dilation in CONTEXT))
+        self.down1 = downsampling(narrow, medium, dropout / 10, decoder)
+        self.stage1 = Sequential(*(regular(medium, dropout=dropout / 10) for _ in range(4)))
+        self.down2 = downsampling(medium, wide, dropout, decoder)
+        self.stage2 = Sequential(*(regular(wide, kind, dropout) for kind in CONTEXT))
+        self.stage3 = Sequential(*(regular(wide, kind, dropout) for kind in CONTEXT))
         if encoder_only:
             self.encoder_classifier = nn.Conv2d(wide, num_classes, 1)
         else:
-            self.up4 = Upsampling(wide, medium, decoder)
-            self.stage4 = Stage(*(Regular(medium, prelu=False) for _ in range(2)))
-            self.up5 = Upsampling(medium, narrow, decoder)
-            self.stage5 = Regular(narrow, prelu=False)
-            self.classifier = nn.ConvTranspose2d(narrow, num_classes, 2, stride=2)
+            self.up4 = upsampling(wide, medium, decoder)
+            self.stage4 = Sequential(*(regular(medium, prelu=False) for _ in range(2)))
+            self.up5 = upsampling(medium, narrow, decoder)
+            self.stage5 = regular(narrow, prelu=False)
+            self.classifier = accelerate(nn.ConvTranspose2d(narrow, num_classes, 2, stride=2))
         if init == "smooth":
-            self._start_smooth()
+            self._init_smooth()
+
+    def forward(self, image: Tensor) -> Tensor:
+        check_images(image)
+        x = self.initial(pad_to_multiple(image, STRIDE))
+        x, *where1 = self.down1(x)  # the switches, and the map before pooling if the decoder asks
+        x, *where2 = self.down2(self.stage1(x))
+        x = self.stage3(self.stage2(x))
+        if self.encoder_only:
+            logits = self.encoder_classifier(x).contiguous()
+            return ops.nearest_unpool(logits, STRIDE, tuple(image.shape[-2:]))
+        x = self.stage4(self.up4(x, *where2))
+        x = self.stage5(self.up5(x, *where1))
+        return crop_to(self.classifier(x), image)
 
     @torch.no_grad()
-    def _start_smooth(self) -> None:
-        """Make the encoder's branches faint, and the transposed convolutions interpolate.
+    def _init_smooth(self) -> None:
+        """Scale the encoder's branches down, and make the transposed convolutions interpolate.
 
         Random taps give each cell of an upsampled block a network of its own to learn.
         """
@@ -177,16 +182,3 @@ class ENet(Model):
             weight = block.get_parameter("middle.weight")
             weight.copy_(torch.eye(len(weight))[:, :, None, None] * taps.outer(taps))
         self.classifier.weight.copy_(self.classifier.weight[:, :, :1, :1].clone())
-
-    def forward(self, image: Tensor) -> Tensor:
-        check_images(image)
-        x = pad_to_multiple(image, STRIDE)
-        x, switches1 = self.down1(self.initial(x))
-        x, switches2 = self.down2(self.stage1(x))
-        x = self.stage3(self.stage2(x))
-        if self.encoder_only:
-            logits = self.encoder_classifier(x).contiguous()
-            return ops.nearest_unpool(logits, STRIDE, tuple(image.shape[-2:]))
-        x = self.stage4(self.up4(x, switches2))
-        x = self.stage5(self.up5(x, switches1))
-        return crop_to(in_turn([self.classifier], x), image)

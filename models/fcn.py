@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from unpoolx.checks import check_flag
 from unpoolx.errors import UserError
 from unpoolx.models.arguments import check_classes, check_dropout
-from unpoolx.models.decoders import Decoder
-from unpoolx.models.layers.interpolating import make_interpolator
-from unpoolx.models.layers.preprocess import Preprocess
-from unpoolx.models.layers.stages import he_conv, scaled
-from unpoolx.models.layers.vgg import PlainBlock, vgg_encoder
-from unpoolx.models.registry import Model, register
+from unpoolx.models.blocks import PlainBlock, he_conv, scaled
+from unpoolx.models.decoders import Decoder, make_interpolator
+from unpoolx.models.preprocess import Preprocess
+from unpoolx.models.registry import Model
+from unpoolx.models.vgg import vgg_encoder
+from unpoolx.registry import register
 
 SKIP_CHANNELS = {32: (), 16: (512,), 8: (512, 256)}  # of pool4 and pool3, by the output's stride
 
@@ -44,7 +44,7 @@ class Skip(nn.Module):
         return self.up.to_size(scores, pooled.shape[-2:]) + self.score(pooled * self.scale)
 
 
-@register("fcn")
+@register("model", "fcn")
 class FCN(Model):
     """`skip_scales` multiply pool4 and pool3; the authors' one-stage FCN-8s has 0.01 and 0.0001.
 

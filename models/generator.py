@@ -22,11 +22,14 @@ from torch import Tensor, nn
 
 from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.errors import UserError
+from unpoolx.fusion import UpConv
 from unpoolx.models.arguments import check_classes
-from unpoolx.models.layers.autoencoding import MAX_CHANNELS
-from unpoolx.models.layers.stages import scaled
-from unpoolx.models.layers.upconv import UpConv
-from unpoolx.models.registry import Model, register
+from unpoolx.models.autoencoding import MAX_CHANNELS
+from unpoolx.models.blocks import scaled
+from unpoolx.models.decoders import make_decoder
+from unpoolx.models.decoders.base import needs_encoder
+from unpoolx.models.registry import Model
+from unpoolx.registry import register
 
 # The values of a transformation, in order. Angles are in radians, shifts in image sizes and the
 # rest are logarithms of factors, so zeros change nothing.
@@ -54,16 +57,20 @@ def _dense(*widths: int) -> nn.Sequential:
     )
 
 
+def up_conv(decoder: str, before: int, after: int, kernel: int) -> UpConv:
+    return UpConv(make_decoder(decoder, before), nn.Conv2d(before, after, kernel))
+
+
 def _stream(features: int, maps: list[int], decoder: str, kernel: int, deep: bool) -> nn.Sequential:
     layers = [*_dense(features, maps[0] * GRID**2), nn.Unflatten(1, (maps[0], GRID, GRID))]
     for before, after in pairwise(maps):
-        layers += [UpConv(decoder, before, after, kernel), nn.ReLU()]
+        layers += [up_conv(decoder, before, after, kernel), nn.ReLU()]
         if deep:
             layers += [nn.Conv2d(after, after, 3, padding=1), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
-@register("generator")
+@register("model", "generator")
 class Generator(Model):
     """Draws an object of a chosen class from a chosen view, `size` pixels square."""
 
@@ -82,10 +89,10 @@ class Generator(Model):
         init: str = "he",
     ) -> None:
         super().__init__()
-        if decoder == "switch":
+        if needs_encoder(decoder):
             raise UserError(
-                "The generator has no encoder, so no pooling leaves switches for decoder=switch to "
-                "read. Use zero (the paper's), or any other decoder."
+                f"The generator has no encoder, so no pooling leaves switches or a guide for "
+                f"decoder={decoder} to read. Use zero (the paper's), or any that needs neither."
             )
         if not isinstance(size, int) or size not in SIZES:
             raise UserError(
@@ -113,8 +120,8 @@ class Generator(Model):
         self.streams = nn.ModuleList(
             _stream(shared, maps, decoder, kernel, deep) for maps in widths
         )
-        self.image = UpConv(decoder, widths[0][-1], channels, kernel)
-        self.mask = UpConv(decoder, widths[-1][-1], 2 if softmax_mask else 1, kernel)
+        self.image = up_conv(decoder, widths[0][-1], channels, kernel)
+        self.mask = up_conv(decoder, widths[-1][-1], 2 if softmax_mask else 1, kernel)
 
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -132,7 +139,7 @@ class Generator(Model):
         N x 2: azimuth and elevation in degrees. `transform` is N x 8, as `TRANSFORM` lists.
         The outputs aim at [0, 1] but are not clamped.
         """
-        dtype = self.image.conv.weight.dtype
+        dtype = next(self.parameters()).dtype
         if identity.dim() == 1:
             identity = F.one_hot(identity.long(), self.num_classes)
         azimuth, elevation = torch.deg2rad(view).unbind(1)
@@ -147,7 +154,8 @@ class Generator(Model):
         ]
         code = self.shared(torch.cat(codes, 1))
         maps = [stream(code) for stream in self.streams]
-        image, mask, logits = self.image(maps[0]), self.mask(maps[-1]), None
+        image = self.image(maps[0]).contiguous()
+        mask, logits = self.mask(maps[-1]).contiguous(), None
         if self.softmax_mask:
             logits, mask = mask, mask.softmax(1)[:, 1:]
         return Generated(image, mask, logits) if details else (image, mask)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.errors import UserError, unknown_choice
-from unpoolx.models.layers.stages import ConvBlock
-from unpoolx.models.layers.vgg import VGG16, PlainBlock, batch_norm_of, encoder_stages
+from unpoolx.models.blocks import ConvBlock, PlainBlock
+from unpoolx.models.vgg import VGG16, batch_norm_of, encoder_stages
 
 Layer = dict[str, Tensor]  # the tensors of one module, by their last name
 

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
-from unpoolx.models.layers.modes import evaluating
-from unpoolx.models.layers.preprocess import Preprocess
-from unpoolx.models.layers.stages import ConvBlock
-from unpoolx.models.layers.vgg import PlainBlock, batch_norm_of, encoder_stages
+from unpoolx.models.blocks import ConvBlock, PlainBlock
+from unpoolx.models.modes import evaluating
+from unpoolx.models.preprocess import Preprocess
 from unpoolx.models.registry import Model
+from unpoolx.models.vgg import batch_norm_of, encoder_stages
 
 Step = ConvBlock | PlainBlock | None  # None is a pooling
 

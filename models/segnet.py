@@ -8,71 +8,22 @@ with BatchNorm, mirrored by a decoder that unpools with the encoder's switches. 
   where the authors' Bayesian SegNet has it.
 """
 
-from collections.abc import Callable
-
 from torch import Tensor, nn
 
-from unpoolx import ops
+from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes, check_dropout
-from unpoolx.models.layers.preprocess import Preprocess
-from unpoolx.models.layers.stages import Up, he_conv, scaled
-from unpoolx.models.layers.vgg import vgg_decoder, vgg_encoder
-from unpoolx.models.registry import Model, register
+from unpoolx.models.blocks import he_conv, scaled
+from unpoolx.models.preprocess import Preprocess
+from unpoolx.models.registry import Model
+from unpoolx.models.vgg import vgg_decoder, vgg_encoder
+from unpoolx.registry import register
 
+# The channels of each stage's 3x3 convolutions, deepest first. BatchNorm and ReLU follow each.
 DECODER = ((512, 512, 512), (512, 512, 256), (256, 256, 128), (128, 64), (64,))
-CENTRE = 3  # dropout follows the encoder and decoder stages of this level and the deeper ones
-
-Level = tuple[Tensor, ops.Switches]  # what an encoder stage returns
 
 
-class EncoderDecoder(Model):
-    """The path through SegNet and SegNet-Basic.
-
-    It is cut at the first dropout, so that Monte Carlo samples can share what comes before.
-    """
-
-    preprocess: nn.Module
-    encoder: nn.ModuleList
-    decoder: nn.ModuleList
-    classifier: nn.Conv2d
-
-    def __init__(self, dropout: float, add_encoder_maps: bool = False) -> None:
-        super().__init__()
-        check_dropout(dropout)
-        self.dropout = nn.Dropout(dropout)
-        self.add_encoder_maps = add_encoder_maps
-
-    def forward(self, image: Tensor) -> Tensor:
-        return self.from_centre(self.to_centre(image), self.dropout)
-
-    def to_centre(self, image: Tensor) -> list[Level]:
-        x, levels = self.preprocess(image), []
-        for down in list(self.encoder)[:CENTRE]:
-            x, switches = down(x)
-            levels.append((x, switches))
-        return levels
-
-    def from_centre(self, levels: list[Level], dropout: Callable[[Tensor], Tensor]) -> Tensor:
-        levels = list(levels)
-        x = dropout(levels[-1][0])
-        for down in list(self.encoder)[CENTRE:]:
-            x, switches = down(x)
-            levels.append((x, switches))
-            x = dropout(x)
-        *ups, last = self.decoder
-        for up in ups:
-            central = len(levels) >= CENTRE
-            x = up(x, levels.pop()[1])
-            if self.add_encoder_maps:
-                x = x + levels[-1][0]
-            if central:
-                x = dropout(x)
-        assert isinstance(last, Up)
-        return last.classify(x, levels.pop()[1], self.classifier)
-
-
-@register("segnet")
-class SegNet(EncoderDecoder):
+@register("model", "segnet")
+class SegNet(Model):
     def __init__(
         self,
         num_classes: int = 11,
@@ -81,10 +32,27 @@ class SegNet(EncoderDecoder):
         dropout: float = 0.0,
         preprocessing: str | None = None,
     ) -> None:
-        super().__init__(dropout)
+        super().__init__()
         check_classes(num_classes)
         self.preprocess = Preprocess(preprocessing or "bgr")
         self.decided = {"preprocessing": self.preprocess.name}
-        self.encoder = vgg_encoder(width)
+        self.encoder = vgg_encoder(width, decoder)
         self.decoder = vgg_decoder(DECODER, decoder, width)
-        self.classifier = he_conv(scaled(64, width), num_classes, 3)
+        self.classifier = accelerate(he_conv(scaled(64, width), num_classes, 3))
+        add_central_dropout(self.encoder, self.decoder, dropout)
+
+    def forward(self, image: Tensor) -> Tensor:
+        x, levels = self.preprocess(image), []
+        for down in self.encoder:
+            x, *where = down(x)  # the switches, and the map before pooling if the decoder asks
+            levels.append(where)
+        for up in self.decoder:
+            x = up(x, *levels.pop())
+        return self.classifier(x).contiguous()
+
+
+def add_central_dropout(encoder: nn.ModuleList, decoder: nn.ModuleList, dropout: float) -> None:
+    """End the stages of all levels but the outer two with dropout."""
+    check_dropout(dropout)
+    for stage in (*encoder[2:], *decoder[:-2]) if dropout else ():
+        stage.add_module("dropout", nn.Dropout(dropout))

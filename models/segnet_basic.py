@@ -9,30 +9,21 @@ gives its convolutions biases and the paper does not: `bias` chooses. Departures
 - The 8x8 kernels of the FCN decoders start as bilinear interpolation by 2, with a rim of zeros.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor, nn
 
+from unpoolx import fusion
 from unpoolx.checks import check_choice, check_flag
 from unpoolx.models.arguments import check_classes
-from unpoolx.models.decoders import make_decoder
-from unpoolx.models.layers.interpolating import make_interpolator
-from unpoolx.models.layers.preprocess import ColourResponseNorm, Preprocess
-from unpoolx.models.layers.stages import ConvBlock, Down, Up, he_conv, scaled
-from unpoolx.models.registry import Model, register
-from unpoolx.models.segnet import EncoderDecoder
+from unpoolx.models.blocks import ConvBlock, Down, Up, he_conv, scaled
+from unpoolx.models.decoders import make_decoder, make_interpolator
+from unpoolx.models.preprocess import ColourResponseNorm, Preprocess
+from unpoolx.models.registry import Model
+from unpoolx.registry import register
 
 LEVELS = 4
-SEGNET_VARIANTS: dict[str, dict[str, bool]] = {
-    "segnet": {},
-    "encoder_addition": {"add_encoder_maps": True},
-    "single_channel_decoder": {"single_channel": True},
-}
-FCN_VARIANTS = {
-    "bilinear": {"add_encoder_maps": False, "reduce": True},
-    "fcn": {"add_encoder_maps": True, "reduce": True},
-    "fcn_no_addition": {"add_encoder_maps": False, "reduce": True},
-    "fcn_no_dim_reduction": {"add_encoder_maps": True, "reduce": False},
-    "fcn_no_addition_no_dim_reduction": {"add_encoder_maps": False, "reduce": False},
-}
 
 
 def _conv(before: int, channels: int, bias: bool, groups: int = 1) -> nn.Conv2d:
@@ -47,12 +38,14 @@ def _preprocess() -> nn.Module:
     return nn.Sequential(Preprocess("bgr"), ColourResponseNorm())
 
 
-def _encoder(channels: int, bias: bool) -> nn.ModuleList:
-    inputs = [3] + [channels] * (LEVELS - 1)
-    return nn.ModuleList(Down(ConvBlock(_conv(before, channels, bias))) for before in inputs)
+def _encoder(channels: int, bias: bool, decoder: str = "switch") -> nn.ModuleList:
+    return nn.ModuleList(
+        Down(ConvBlock(_conv(before, channels, bias)), decoder=decoder)
+        for before in [3] + [channels] * (LEVELS - 1)
+    )
 
 
-class SegNetBasic(EncoderDecoder):
+class SegNetBasic(Model):
     """Each decoder stage unpools and then convolves: every channel apart if `single_channel`."""
 
     def __init__(
@@ -61,14 +54,12 @@ class SegNetBasic(EncoderDecoder):
         decoder: str,
         channels: int,
         bias: bool = True,
-        dropout: float = 0.0,
-        add_encoder_maps: bool = False,
         single_channel: bool = False,
     ) -> None:
-        super().__init__(dropout, add_encoder_maps)
+        super().__init__()
         groups = channels if single_channel else 1
         self.preprocess = _preprocess()
-        self.encoder = _encoder(channels, bias)
+        self.encoder = _encoder(channels, bias, decoder)
         self.decoder = nn.ModuleList(
             Up(
                 make_decoder(decoder, channels),
@@ -78,9 +69,40 @@ class SegNetBasic(EncoderDecoder):
         )
         self.classifier = he_conv(channels, num_classes, 1)
 
+    def forward(self, image: Tensor) -> Tensor:
+        x, levels = self.preprocess(image), []
+        for down in self.encoder:
+            x, *where = down(x)  # the switches, and the map before pooling if the decoder asks
+            levels.append(where)
+        for up in self.decoder[:-1]:
+            x = up(x, *levels.pop())
+        return self.classify(x, *levels.pop())
+
+    def classify(self, x: Tensor, *where: object) -> Tensor:
+        """The last stage and the classifier. No ReLU parts them, so in inference they fuse."""
+        return fusion.contiguous(fusion.run([self.decoder[-1], self.classifier], x, *where))
+
+
+class EncoderAddition(SegNetBasic):
+    """Each decoder stage's map has the encoder's pooled map of its size added."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        x, levels, pooled = self.preprocess(image), [], []
+        for down in self.encoder:
+            x, *where = down(x)
+            levels.append(where)
+            pooled.append(x)
+        x = pooled.pop()
+        for up in self.decoder[:-1]:
+            x = up(x, *levels.pop()) + pooled.pop()
+        return self.classify(x, *levels.pop())
+
 
 class FCNBasic(Model):
-    """Each decoder stage only upsamples. `reduce` classifies the maps before that, not after."""
+    """Each decoder stage only upsamples.
+
+    `add` adds the encoder's pooled maps. `reduce` classifies before upsampling, not after.
+    """
 
     def __init__(
         self,
@@ -88,15 +110,15 @@ class FCNBasic(Model):
         decoder: str,
         channels: int,
         bias: bool,
-        add_encoder_maps: bool,
-        reduce: bool,
+        add: bool = True,
+        reduce: bool = True,
     ) -> None:
         super().__init__()
         self.preprocess = _preprocess()
         self.encoder = _encoder(channels, bias)
         self.reductions = nn.ModuleList(  # deepest first
             he_conv(channels, num_classes, 1) if reduce else nn.Identity()
-            for _ in range(LEVELS if add_encoder_maps else 1)
+            for _ in range(LEVELS if add else 1)
         )
         carried = num_classes if reduce else channels
         self.decoder = nn.ModuleList(
@@ -119,7 +141,23 @@ class FCNBasic(Model):
         return self.classifier(x).contiguous()
 
 
-@register("segnet_basic")
+# Table 1's rows, each with its own decoder.
+VARIANTS: dict[str, tuple[Callable[..., Model], str]] = {
+    "segnet": (SegNetBasic, "switch"),
+    "encoder_addition": (EncoderAddition, "switch"),
+    "single_channel_decoder": (partial(SegNetBasic, single_channel=True), "switch"),
+    "bilinear": (partial(FCNBasic, add=False), "bilinear"),
+    "fcn": (FCNBasic, "dense_transpose"),
+    "fcn_no_addition": (partial(FCNBasic, add=False), "dense_transpose"),
+    "fcn_no_dim_reduction": (partial(FCNBasic, reduce=False), "dense_transpose"),
+    "fcn_no_addition_no_dim_reduction": (
+        partial(FCNBasic, add=False, reduce=False),
+        "dense_transpose",
+    ),
+}
+
+
+@register("model", "segnet_basic")
 def segnet_basic(
     num_classes: int = 11,
     decoder: str | None = None,
@@ -129,15 +167,10 @@ def segnet_basic(
 ) -> Model:
     """A row of Table 1. The decoder is by default the variant's own."""
     check_classes(num_classes)
-    check_choice("segnet_basic variant", variant, [*SEGNET_VARIANTS, *FCN_VARIANTS])
+    check_choice("segnet_basic variant", variant, VARIANTS)
     check_flag("bias", bias)
-    channels = scaled(64, width)
-    model: Model
-    if variant in SEGNET_VARIANTS:
-        decoder = decoder or "switch"
-        model = SegNetBasic(num_classes, decoder, channels, bias, **SEGNET_VARIANTS[variant])
-    else:
-        decoder = decoder or ("bilinear" if variant == "bilinear" else "dense_transpose")
-        model = FCNBasic(num_classes, decoder, channels, bias, **FCN_VARIANTS[variant])
+    build, own_decoder = VARIANTS[variant]
+    decoder = decoder or own_decoder
+    model = build(num_classes, decoder, scaled(64, width), bias)
     model.decided = {"decoder": decoder}
     return model

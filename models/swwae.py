@@ -15,6 +15,7 @@ choices are ours:
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -22,58 +23,35 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.checks import check_amount, check_choice, check_count, check_flag
 from unpoolx.errors import UserError
+from unpoolx.fusion import Sequential
 from unpoolx.models.arguments import check_classes, check_dropout
-from unpoolx.models.decoders import Decoder, make_decoder
-from unpoolx.models.layers.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
-from unpoolx.models.layers.conv import convolve
-from unpoolx.models.layers.stages import he_conv
-from unpoolx.models.registry import Model, register
+from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
+from unpoolx.models.blocks import he_conv
+from unpoolx.models.decoders import Decoder, make_decoder, make_pool
+from unpoolx.models.registry import Model
+from unpoolx.registry import register
 
 CLASSIFIER_GRID = (4, 4)
 OUTPUT_GAIN = 0.1
 MAX_LAYERS = 64
 
-Where = ops.Switches | ops.SoftSwitches
+
+class SoftSwitch(ops.SoftUnpool, Decoder):
+    """What `decoder=switch` is after soft pooling."""
+
+    needs_switches = True
 
 
-class EncoderStage(nn.Module):
-    """Convolutions with ReLU, then a pooling that is soft if it has a `beta`."""
-
-    def __init__(self, convs: list[nn.Conv2d], pool: int, beta: float | None) -> None:
-        super().__init__()
-        self.convs = nn.ModuleList(convs)
-        self.pool, self.beta = pool, beta
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Where]:
-        for conv in self.convs:
-            x = convolve(conv, x, relu=True)
-        if self.beta is None:
-            return ops.max_pool2d(x, self.pool, ceil_mode=True)
-        return ops.soft_pool2d(x, self.pool, ceil_mode=True, beta=self.beta)
+def _convs(layers: list[tuple[int, int, int]], last_relu: bool) -> Sequential:
+    """Convolutions, each given as (maps in, maps out, kernel size), with ReLUs after them."""
+    convs = Sequential()
+    for number, layer in enumerate(layers):
+        convs.add_module(str(number), he_conv(*layer))
+        convs.add_module(f"relu{number}", nn.ReLU())
+    return convs if last_relu else convs[:-1]
 
 
-class DecoderStage(nn.Module):
-    """An unpooling, then convolutions with ReLU between them."""
-
-    def __init__(self, decoder: Decoder, convs: list[nn.Conv2d]) -> None:
-        super().__init__()
-        self.decoder = decoder
-        self.convs = nn.ModuleList(convs)
-
-    def forward(self, what: Tensor, where: Where) -> Tensor:
-        first, *convs = self.convs
-        if not isinstance(where, ops.SoftSwitches):
-            x = self.decoder.convolve(what, where, first)
-        elif self.decoder.needs_switches:
-            x = convolve(first, ops.soft_unpool(what, where))
-        else:
-            x = convolve(first, self.decoder.to_size(what, where.input_size))
-        for conv in convs:
-            x = convolve(conv, x.relu())
-        return x
-
-
-@register("swwae")
+@register("model", "swwae")
 class SWWAE(Model):
     """Reconstructs and classifies images in [0, 1].
 
@@ -112,22 +90,28 @@ class SWWAE(Model):
             channels = widths[-1]
         stages[0][0] = (*stages[0][0][:2], 5)
 
+        def down(size: int) -> nn.Module:
+            if pooling == "soft":
+                return make_pool(decoder, ops.SoftPool2d(size, ceil_mode=True, beta=beta))
+            return make_pool(decoder, ops.MaxPool2d(size, ceil_mode=True))
+
+        def up(count: int, size: int) -> Decoder:
+            if pooling == "soft" and decoder == "switch":
+                return SoftSwitch(count, size)
+            return make_decoder(decoder, count, size)
+
         # The decoder draws last, so one seed gives the same encoder and classifier without it.
         self.encoder = nn.ModuleList(
-            EncoderStage(
-                [he_conv(before, after, kernel) for before, after, kernel in layers],
-                size,
-                beta if pooling == "soft" else None,
-            )
+            Sequential(convs=_convs(layers, last_relu=True), pool=down(size))
             for layers, size in zip(stages, pools, strict=True)
         )
         self.dropout = nn.Dropout(dropout)
         features = channels * CLASSIFIER_GRID[0] * CLASSIFIER_GRID[1]
         self.classifier = nn.Linear(features, num_classes) if num_classes else None
         self.decoder = nn.ModuleList(
-            DecoderStage(
-                make_decoder(decoder, layers[-1][1], size),
-                [he_conv(after, before, kernel) for before, after, kernel in reversed(layers)],
+            Sequential(
+                decoder=up(layers[-1][1], size),
+                convs=_convs([(b, a, kernel) for a, b, kernel in layers[::-1]], last_relu=False),
             )
             for layers, size in zip(reversed(stages), reversed(pools), strict=True)
             if reconstruct
@@ -145,11 +129,11 @@ class SWWAE(Model):
             *upper, lowest = self.decoder
             x = whats[-1]
             for stage, what in zip(upper, reversed(whats[:-1]), strict=True):
-                x = stage(x, wheres.pop()).relu()
+                x = stage(x, *wheres.pop()).relu()
                 intermediate.append((what, x))
-            reconstruction = lowest(x, wheres.pop())
+            reconstruction = lowest(x, *wheres.pop())
+        logits = None if self.classifier is None else self._logits(whats[-1])
         if details:
-            logits = None if self.classifier is None else self._logits(whats[-1])
             return Autoencoded(reconstruction, logits, tuple(intermediate))
         if reconstruction is None:
             raise UserError(
@@ -163,10 +147,10 @@ class SWWAE(Model):
         whats, _ = self._encode(image)
         return self._logits(whats[-1])
 
-    def _encode(self, x: Tensor) -> tuple[list[Tensor], list[Where]]:
+    def _encode(self, x: Tensor) -> tuple[list[Tensor], list[Any]]:
         whats, wheres = [], []
         for stage in self.encoder:
-            x, where = stage(x)
+            x, *where = stage(x)
             whats.append(x)
             wheres.append(where)
         return whats, wheres
@@ -177,8 +161,7 @@ class SWWAE(Model):
                 "This swwae was made without labels, so it has no classifier. "
                 "Train one with task.labels=all, or a number of labels."
             )
-        if what.shape[-2:] != CLASSIFIER_GRID:
-            what = F.adaptive_avg_pool2d(what, CLASSIFIER_GRID)
+        what = F.adaptive_avg_pool2d(what, CLASSIFIER_GRID)
         return self.classifier(self.dropout(what.flatten(1)))
 
 

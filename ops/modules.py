@@ -78,9 +78,14 @@ class _Blocks(_Layer):
         super().__init__(factor=factor)
 
 
+def size_from(output_size: Any) -> Any:
+    """A pooling's switches may stand for the size to return to."""
+    return getattr(output_size, "input_size", output_size)
+
+
 class ZeroUnpool(_Blocks):
-    def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
-        return zero_unpool(x, output_size=output_size, **self._settings())
+    def forward(self, x: Tensor, output_size: Ints | Switches | None = None) -> Tensor:
+        return zero_unpool(x, output_size=size_from(output_size), **self._settings())
 
 
 class ZeroPool(_Blocks):
@@ -89,8 +94,8 @@ class ZeroPool(_Blocks):
 
 
 class NearestUnpool(_Blocks):
-    def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
-        return nearest_unpool(x, output_size=output_size, **self._settings())
+    def forward(self, x: Tensor, output_size: Ints | Switches | None = None) -> Tensor:
+        return nearest_unpool(x, output_size=size_from(output_size), **self._settings())
 
 
 class AvgUnpool(_Layer):

@@ -1,13 +1,20 @@
 """A transposed convolution that is told its output size and works out the padding."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .arguments import Ints, is_batched, per_axis, shape_of, spatial_size
+from .fused.depthwise import conv_transpose2d
 from .geometry import span
 
-_CONVOLUTIONS = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
+_CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {
+    1: F.conv_transpose1d,
+    2: conv_transpose2d,
+    3: F.conv_transpose3d,
+}
 
 
 def conv_transpose(

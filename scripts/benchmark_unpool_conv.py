@@ -18,7 +18,7 @@ from machine import hardware
 from timing import in_turns
 from torch import Tensor, nn
 
-from unpoolx import ops
+from unpoolx import fusion, ops
 from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.models.decoders import make_decoder
 from unpoolx.ops.fused import tiles
@@ -92,7 +92,7 @@ def compare(layers: dict[str, Layer], rounds: int, compiled: bool) -> dict[str, 
 def time_decoder(layer: Layer, name: str, rounds: int) -> dict[str, float]:
     decoder = make_decoder(name, layer.conv.in_channels)
     switches, conv, learned = layer.switches, layer.conv, list(decoder.parameters())
-    fused = layer.both_ways(lambda y: decoder.convolve(y, switches, conv), *learned)
+    fused = layer.both_ways(lambda y: fusion.run([decoder, conv], y, switches), *learned)
     plain = layer.both_ways(lambda y: conv(decoder(y, switches)), *learned)
     return in_turns({"tiles": fused, "library": without_tiles(fused), "plain": plain}, rounds)
 

@@ -1,1 +1,1 @@
-"""The layers that models are written in. Fusion lives here, so model files read like papers."""
+"""Import paths of release 0.1, kept for programs written against it. See models/blocks.py."""

@@ -6,48 +6,31 @@ convolution before it, anew in each call, so that nothing can go stale.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..geometry import pooling_geometry
 from ..switches import Switches
-from .layers_library import can_fuse, channels_last, is_watched, kernels, needs_plain_backward
+from .layers_library import channels_last, kernels, needs_plain_backward
 from .recompute import remember
-from .steps import Step, read_steps
+from .steps import Step
 
 _NO_NORM: tuple[Any, ...] = ([], 0.0, False, None, None)
 
 
 def run(
-    layers: Sequence[nn.Module],
-    x: Tensor,
-    residual: Tensor | None = None,
-    dropout: nn.Module | None = None,
-) -> Tensor | None:
-    """`layers` in turn, or None if they cannot be fused here. The result is channels-last.
+    steps: list[Step], x: Tensor, residual: Tensor | None = None, keep: Tensor | None = None
+) -> Tensor:
+    """`steps` in turn, on an `x` that has passed `can_fuse`. The result is channels-last.
 
-    `dropout` and then `residual` come between the last BatchNorm and its activation. The residual
-    has the result's shape, or fewer channels.
+    Channel dropout's factors, `keep`, and then `residual` come between the last BatchNorm and its
+    activation. The residual has the result's shape, or fewer channels.
     """
-    if not can_fuse(x) or not (steps := read_steps(layers)):
-        return None
     last = steps[-1]
-    if residual is not None or dropout is not None:
-        if not last.norm or (last.sliding and last.sliding[8]):
-            return None
-        if dropout is not None and (type(dropout) is not nn.Dropout2d or is_watched(dropout)):
-            return None
-        if residual is not None and residual is not x and not _is_like(residual, x):
-            return None
-    keep = None
-    if dropout is not None and dropout.training:
-        # Draws just the random numbers that dropping from the map itself would.
-        keep = dropout(x.new_ones(x.shape[0], last.parameters[2].shape[0], 1, 1))
-
     is_identity = residual is x
     x = channels_last(x)
     if residual is not None:
@@ -64,24 +47,25 @@ def run(
     return y
 
 
-def run_pooled(norm: nn.Module, act: nn.Module, x: Tensor) -> tuple[Tensor, Switches] | None:
-    """A 2x2 max pooling in ceil mode of `act(norm(x))`, or None if that cannot be fused here."""
-    if not can_fuse(x) or not (steps := read_steps((norm, act))):
-        return None
+def run_pooled(steps: list[Step], x: Tensor) -> tuple[Tensor, Switches]:
+    """A lone BatchNorm's step, and then a 2x2 max pooling in ceil mode."""
     call = _Call(steps, pooled=True)
     y = call.apply(channels_last(x), None, None)
     geometry = pooling_geometry(tuple(x.shape[2:]), 2, ceil_mode=True)
     return y, Switches(call.switches, geometry, x.shape[1], channels_last=True)
 
 
-def _is_like(residual: Tensor, x: Tensor) -> bool:
-    return (
-        type(residual) is Tensor
-        and residual.is_cpu
-        and residual.dtype == x.dtype
-        and residual.dim() == 4
-        and residual.shape[0] == x.shape[0]
-    )
+def residual_blocks(blocks: Sequence[list[Step]]) -> Callable[[Tensor], Tensor]:
+    """Frozen chains, each of which adds its input, as one native call that works in place."""
+    tensors: list[Any] = []
+    settings: list[int] = []
+    eps: list[float] = []
+    for steps in blocks:
+        for step in steps:
+            tensors += *step.parameters[:2], *(step.running or (None, None)), *step.parameters[2:]
+            settings += *step.sliding, int(step.relu), int(step is steps[-1])
+            eps.append(step.eps)
+    return lambda x: kernels.residual_blocks.default(x, tensors, settings, eps)
 
 
 @dataclasses.dataclass

@@ -37,16 +37,21 @@ def unpool_conv2d(
     if _pools_blocks(switches) and tiles.suits(y, weight, bias, size):
         packed = switches.in_layout(channels_last=True).packed
         return tiles.conv2d(y, weight, bias, size, tiles.SWITCH, packed, is_channels_last(y))
-    return _redoing(lambda y: max_unpool(y, switches), y, weight, bias)
+    return _recomputing(lambda y: max_unpool(y, switches), y, weight, bias)
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """`conv2d(x, weight, bias, padding="same")`, then ReLU if asked, in a layout of its choice."""
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False, planar: bool = False
+) -> Tensor:
+    """`conv2d(x, weight, bias, padding="same")`, then ReLU if asked.
+
+    The result has the faster layout, unless `planar` asks not to leave the contiguous one.
+    """
     if tiles.suits(x, weight, bias, x.shape[-2:]):
-        return tiles.conv2d(x, weight, bias, x.shape[-2:], relu=relu)
-    if applies(x, weight, bias) and x.device.type == "cpu" and x.dim() == 4:
-        x = x.contiguous(memory_format=_library_layout(x, weight))
-    y = _library_conv2d(x, weight, bias)
+        return tiles.conv2d(x, weight, bias, x.shape[-2:], channels_last=not planar, relu=relu)
+    if not planar and applies(x, weight, bias) and x.device.type == "cpu" and x.dim() == 4:
+        x = x.contiguous(memory_format=_torch_layout(x, weight))
+    y = _torch_conv2d(x, weight, bias)
     return y.relu_() if relu else y
 
 
@@ -61,7 +66,7 @@ def block_conv2d(
     """The convolution, by an odd square kernel, of `nearest_unpool` or `zero_unpool` to `size`."""
     if not applies(x, weight, bias) or not _is_pooled_from(x, factor, size):
         large = (nearest_unpool if nearest else zero_unpool)(x, factor, size)
-        return _library_conv2d(large, weight, bias)
+        return _torch_conv2d(large, weight, bias)
     if factor == 2 and tiles.suits(x, weight, bias, size):
         fill = tiles.NEAREST if nearest else tiles.ZERO
         return tiles.conv2d(x, weight, bias, size, fill, None, is_channels_last(x))
@@ -80,16 +85,16 @@ def upsampled_conv2d(
     """The convolution of `upsample(x)`, which enlarges `x` to `size`."""
     if tiles.suits(x, weight, bias, size):
         return tiles.conv2d(upsample(x), weight, bias, size, channels_last=is_channels_last(x))
-    return _redoing(upsample, x, weight, bias)
+    return _recomputing(upsample, x, weight, bias)
 
 
-def _redoing(
+def _recomputing(
     upsample: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """The library's convolution of a map that backward upsamples again."""
+    """torch's convolution of a map that backward upsamples again."""
 
     def convolve(x: Tensor, weight: Tensor) -> Tensor:
-        return _library_conv2d(upsample(x), weight, bias)
+        return _torch_conv2d(upsample(x), weight, bias)
 
     if not applies(x, weight, bias) or not needs_grad(x, weight, bias):
         return convolve(x, weight)
@@ -97,7 +102,7 @@ def _redoing(
     return checkpoint(convolve, x, weight, use_reentrant=False, preserve_rng_state=False)
 
 
-def _library_layout(x: Tensor, weight: Tensor) -> torch.memory_format:
+def _torch_layout(x: Tensor, weight: Tensor) -> torch.memory_format:
     """Channels-last, which is faster on the CPU, unless that would break the ties of flat regions.
 
     Small maps and float64 go to a matrix product that, in channels-last, rounds equal patches
@@ -108,7 +113,7 @@ def _library_layout(x: Tensor, weight: Tensor) -> torch.memory_format:
     return torch.channels_last
 
 
-def _library_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _torch_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     rows, columns = shape_of(weight)[2:]
     if rows % 2 and columns % 2:
         return F.conv2d(x, weight, bias, padding=(rows // 2, columns // 2))

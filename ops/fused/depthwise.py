@@ -1,6 +1,6 @@
 """The transposed convolution of the learned decoders, with a quicker gradient of its taps.
 
-On the CPU, the library takes several times longer over that gradient than over the rest of a
+On the CPU, torch takes several times longer over that gradient than over the rest of a
 depthwise layer.
 """
 
@@ -16,18 +16,22 @@ from .layers_library import needs_plain_backward
 from .setting import needs_grad
 
 
-def conv_transpose2d(x: Tensor, taps: Tensor, stride: int, padding: int, groups: int) -> Tensor:
-    """`torch.nn.functional.conv_transpose2d` by a square kernel, without a bias."""
+def conv_transpose2d(
+    x: Tensor, taps: Tensor, bias: Tensor | None, stride: Any, padding: Any, *more: Any
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose2d`, given all its arguments, and pairs as pairs."""
+    extra, groups, dilation = more
     if (
         not torch.compiler.is_compiling()
         and needs_grad(taps)
         and tiles.takes(x, taps)
-        and taps.shape[:2] == (x.shape[1], 1)
-        and groups == x.shape[1]
+        and taps.shape == (x.shape[1], 1, taps.shape[2], taps.shape[2])
+        and (bias is None and groups == x.shape[1] and dilation == (1, 1))
+        and (stride[0] == stride[1] and padding == extra == [0, 0])
         and tiles.available()
     ):
-        return _Depthwise.apply(x, taps, stride, padding)
-    return F.conv_transpose2d(x, taps, None, stride, padding, groups=groups)
+        return _Depthwise.apply(x, taps, stride[0], 0)
+    return F.conv_transpose2d(x, taps, bias, stride, padding, *more)
 
 
 class _Depthwise(torch.autograd.Function):

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..build import Library
+from ..torch_internals import is_batched_gradient
 from .setting import applies
 
 _SOURCES = ("bindings", "expansion", "layout", "loss", "norm", "pool", "product", "thin_conv")
@@ -17,11 +18,11 @@ def can_fuse(x: Tensor) -> bool:
     """Whether `x` is a map that the kernels take, at a time when they may run."""
     return (
         not torch.compiler.is_compiling()
+        and isinstance(x, Tensor)
         and applies(x)
         and x.is_cpu
         and x.dtype in (torch.float32, torch.float64)
         and not torch.is_autocast_enabled("cpu")
-        and not nn.modules.module._has_any_global_hook()
         and x.dim() == 4
         and x.numel() > 0
         and LIBRARY.load()
@@ -30,22 +31,7 @@ def can_fuse(x: Tensor) -> bool:
 
 def needs_plain_backward(grad: Tensor) -> bool:
     """Whether this backward pass is itself to be differentiated, or is batched."""
-    return (
-        torch.is_grad_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._functorch.is_legacy_batchedtensor(grad)
-    )
-
-
-def is_watched(module: nn.Module) -> bool:
-    """Whether `module` has hooks or a patched `forward`, which fusing it away would skip."""
-    return bool(
-        "forward" in module.__dict__
-        or module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
+    return torch.is_grad_enabled() or is_batched_gradient(grad)
 
 
 class _Relayout(torch.autograd.Function):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .layers_library import is_watched
+from ..torch_internals import in_activation_checkpoint, version
 
 
 class _Recipe(NamedTuple):
@@ -27,7 +27,7 @@ _RECIPES = WeakIdKeyDictionary()
 
 def remember(x: Tensor, remake: Callable[..., Tensor], ingredients: Sequence[Tensor]) -> None:
     """Note, for as long as `x` lives, that it equals `remake(*ingredients)`."""
-    _RECIPES[x] = _Recipe(remake, [each.detach() for each in ingredients], x._version)
+    _RECIPES[x] = _Recipe(remake, [each.detach() for each in ingredients], version(x))
 
 
 class _Slot:
@@ -61,30 +61,16 @@ class _Keep(torch.autograd.Function):
         return grad, None, None, None
 
 
-def _is_checkpointed() -> bool:
-    """Whether this is inside an activation checkpoint, which keeps nothing anyway.
+def recomputing_input(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`layer(x)`, without keeping `x` for backward if `remember` has been told how to remake it.
 
-    Its replay must save the same tensors, and may be given a copy of `x` that has no recipe.
-    """
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)  # torch has no public way
-    return hooks is not None and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
-
-
-def sparing(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`layer(x)`, without keeping `x` for backward if it came from a fused norm.
-
-    Gradients must reach `layer` through its result alone, and it must leave `x` as it is. A module
-    other than a bare `nn.Conv2d` promises neither, so it is simply called.
+    Gradients must reach `layer` through its result alone, and it must leave `x` as it is.
     """
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return layer(x)
     recipe = _RECIPES.get(x)
-    if (
-        recipe is None
-        or recipe.version != x._version
-        or (isinstance(layer, nn.Module) and (type(layer) is not nn.Conv2d or is_watched(layer)))
-        or _is_checkpointed()
-    ):
+    # A checkpoint's replay must save the same tensors, and may get a copy of `x` with no recipe.
+    if recipe is None or recipe.version != version(x) or in_activation_checkpoint():
         return layer(x)
 
     slots: list[_Slot] = []
@@ -99,3 +85,8 @@ def sparing(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     y = _Keep.apply(y, slots, x.detach(), recipe)
     slots.clear()  # autograd holds on to `pack`
     return y
+
+
+def sparing(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The name that release 0.1 gave `recomputing_input`. A module is simply called."""
+    return layer(x) if isinstance(layer, torch.nn.Module) else recomputing_input(layer, x)

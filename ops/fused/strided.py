@@ -1,7 +1,7 @@
 """An upsampling and the convolution after it as one strided transposed convolution.
 
 That is the same as a smaller convolution for each cell of a block (a sub-pixel convolution), and it
-needs only the library's kernels, so it pays on every device. Kernels are odd and square.
+needs only torch's kernels, so it pays on every device. Kernels are odd and square.
 """
 
 import torch.nn.functional as F

@@ -59,7 +59,7 @@ def suits(x: Tensor, weight: Tensor, bias: Tensor | None, size: tuple[int, ...])
 def pays(
     batch: int, inputs: int, outputs: int, kernel: int, size: tuple[int, ...], itemsize: int
 ) -> bool:
-    """Whether tiles beat the library, by a count of the multiply-adds that each is worth."""
+    """Whether tiles beat torch's convolution, by the multiply-adds that each is worth."""
     side, planes, products, transform = (6, 36, 36, 600) if kernel == 3 else (24, 580, 1160, 16000)
     step = side - kernel + 1
     tiles = batch * ((size[0] + step - 1) // step) * ((size[1] + step - 1) // step)

@@ -19,7 +19,6 @@ from unpoolx.commands.main import run_command
 from unpoolx.deploy import onnx_file, operators, program
 from unpoolx.deploy.interface import Interface, Shape, as_tuple
 from unpoolx.deploy.tuning import RULES
-from unpoolx.models.decoders import DECODERS
 from unpoolx.ops.fused.setting import fusion
 
 SMALL = {
@@ -34,6 +33,7 @@ SMALL = {
     "swwae": {"maps": [[4], [5, 3]], "pool": [2, 3]},
 }
 REFUSED = {("fcn", "switch"), ("fcn", "zero"), ("generator", "switch")}
+DECODERS = ["switch", "zero", "transpose", "dense_transpose", "nearest", "bilinear"]
 CASES = [(name, {"decoder": d}) for name, d in product(SMALL, DECODERS) if (name, d) not in REFUSED]
 CASES += [
     ("enet", {"encoder_only": True}),

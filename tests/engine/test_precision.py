@@ -3,7 +3,7 @@ import torch
 from PIL import Image
 
 from unpoolx.commands.main import run_command
-from unpoolx.models.layers.preprocess import Preprocess
+from unpoolx.models.preprocess import Preprocess
 
 
 @pytest.mark.parametrize("command", ["eval", "predict"])

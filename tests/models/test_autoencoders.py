@@ -60,8 +60,8 @@ def test_conv_autoencoder_is_cntks_network_in_stock_torch():
 
 def test_swwae_is_the_same_network_in_stock_torch():
     model, image = create("swwae", maps=[[3, 4], [5]], pool=[2, 4]), torch.rand(2, 1, 28, 28)
-    (a, b), (c,) = (stage.convs for stage in model.encoder)
-    (d,), (e, f) = (stage.convs for stage in model.decoder)
+    (a, b), (c,) = (stage.convs[::2] for stage in model.encoder)
+    (d,), (e, f) = (stage.convs[::2] for stage in model.decoder)
     middle, lower = F.max_pool2d(b(a(image).relu()).relu(), 2, return_indices=True)
     top, upper = F.max_pool2d(c(middle).relu(), 4, ceil_mode=True, return_indices=True)
     estimate = d(F.max_unpool2d(top, upper, 4, output_size=(14, 14))).relu()

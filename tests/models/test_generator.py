@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from unpoolx.errors import UserError
 from unpoolx.models import create
-from unpoolx.models.layers.upconv import UpConv
+from unpoolx.models.generator import up_conv
 
 DECODERS = ["zero", "transpose", "nearest", "bilinear"]
 SMALL = {"num_classes": 3, "size": 32, "width": 0.05}
@@ -39,7 +39,7 @@ def test_the_deep_one_stream_network():
 
 @pytest.mark.parametrize("kernel", [4, 5])
 def test_the_fused_up_convolution_is_unpooling_then_convolution(kernel):
-    layer, x = UpConv("zero", 3, 2, kernel), torch.randn(2, 3, 4, 5)
+    layer, x = up_conv("zero", 3, 2, kernel), torch.randn(2, 3, 4, 5)
     unpooled = torch.zeros(2, 3, 8, 10)
     unpooled[..., ::2, ::2] = x
     expected = F.conv2d(unpooled, layer.conv.weight, layer.conv.bias, padding=2)[..., :8, :10]

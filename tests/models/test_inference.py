@@ -25,17 +25,18 @@ def settled(name, **arguments):
 )
 def test_dropout_follows_the_central_stages(basic, sizes):
     model, seen = create("bayesian_segnet", width=1 / 16, basic=basic), []
-    model.dropout.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[-1]))
+    dropouts = [layer for layer in model.modules() if isinstance(layer, nn.Dropout)]
+    for layer in dropouts:
+        layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[-1]))
     model(torch.rand(1, 3, 64, 64))
     assert seen == sizes
-    assert model.dropout.p == 0.5
+    assert {layer.p for layer in dropouts} == {0.5}
 
 
 @pytest.mark.parametrize("basic", [False, True])
 def test_the_posterior_is_the_mean_and_variance_of_the_samples(basic):
     model, drawn = settled("bayesian_segnet", basic=basic, samples=5), []
-    one_pass = model.from_centre
-    model.from_centre = lambda *arguments: drawn.append(one_pass(*arguments)) or drawn[-1]
+    model.register_forward_hook(lambda _, __, logits: drawn.append(logits))
     probabilities, uncertainty = model.sample(torch.rand(2, 3, 33, 40))
     softmaxes = torch.stack(drawn).softmax(2)
     assert len(softmaxes) == 5
@@ -46,12 +47,21 @@ def test_the_posterior_is_the_mean_and_variance_of_the_samples(basic):
 
 def test_sampling_drops_and_rescales_as_dropout_does():
     model, dropped = settled("bayesian_segnet", basic=True, dropout=0.2), []
-    model.from_centre = lambda _, dropout: (
-        dropped.append(dropout(torch.ones(1, 3, 60, 60))) or (dropped[-1])
-    )
-    model.sample(torch.rand(1, 3, 16, 16), samples=1)
+    dropout = model.encoder[2].dropout
+    dropout.register_forward_pre_hook(lambda _, inputs: torch.ones_like(inputs[0]))
+    dropout.register_forward_hook(lambda _, __, result: dropped.append(result))
+    model.sample(torch.rand(1, 3, 400, 400), samples=1)
     assert dropped[0].unique().tolist() == [0, 1.25]
     assert dropped[0].mean().item() == pytest.approx(1, abs=0.02)
+
+
+def test_samples_share_the_layers_before_the_first_dropout():
+    model, calls = settled("bayesian_segnet"), []
+    for stage in (2, 3):
+        conv = model.encoder[stage].blocks[0].conv
+        conv.register_forward_hook(lambda *_, stage=stage: calls.append(stage))
+    model.sample(torch.rand(1, 3, 32, 32), samples=3)
+    assert calls == [2, 3, 3, 3]
 
 
 def test_sampling_repeats_and_leaves_everything_as_it_was():

@@ -12,8 +12,8 @@ from sklearn.metrics import accuracy_score, jaccard_score, mean_squared_error
 from unpoolx import data, models, tasks
 from unpoolx.commands.main import run_command
 from unpoolx.errors import UserError
+from unpoolx.models.autoencoding import Autoencoded
 from unpoolx.models.generator import Generated
-from unpoolx.models.layers.autoencoding import Autoencoded
 
 SWWAE = {"maps": [[8], [8]]}
 

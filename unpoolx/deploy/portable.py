@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from unpoolx import ops
 from unpoolx.deploy.windows import Blocks, Windows, depth_to_space, fitted, planes
-from unpoolx.models.decoders import Bilinear
+from unpoolx.models.decoders.interpolation import Bilinear
 from unpoolx.models.swwae import CLASSIFIER_GRID, SWWAE
 from unpoolx.ops.arguments import Ints, per_axis
 from unpoolx.ops.fused.setting import fusion

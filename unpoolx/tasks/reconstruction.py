@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from unpoolx.checks import check_amount, check_choice, check_whole
 from unpoolx.data.labelled import ImageSource
 from unpoolx.errors import UserError
-from unpoolx.models.layers.autoencoding import Autoencoded
+from unpoolx.models.autoencoding import Autoencoded
 from unpoolx.tasks.regression import SHOWN, sheet, squared_errors
 from unpoolx.tasks.task import Scores, Task, Tensors
 

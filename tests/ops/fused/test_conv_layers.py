@@ -11,12 +11,17 @@ from torch import nn
 from torch.nn.utils import prune
 
 from unpoolx import models, ops
-from unpoolx.models.decoders import DECODERS, Nearest, Transpose, make_decoder
+from unpoolx.fusion import run
+from unpoolx.models.blocks import ConvBlock, Up, he_conv
+from unpoolx.models.decoders import make_decoder
+from unpoolx.models.decoders.interpolation import Transpose
+from unpoolx.models.decoders.unpooling import Nearest
+from unpoolx.models.generator import up_conv
 from unpoolx.models.layers.conv import convolve
-from unpoolx.models.layers.stages import ConvBlock, Up, he_conv
-from unpoolx.models.layers.upconv import UpConv
 from unpoolx.ops.fused.conv import conv2d
 from unpoolx.ops.fused.setting import fusion
+
+DECODERS = ["switch", "zero", "nearest", "bilinear", "transpose", "dense_transpose"]
 
 
 def assert_same_with_gradients(found, expected, inputs):
@@ -36,8 +41,7 @@ def check_decoder(decoder, kernel, size, ceil_mode):
     for parameter in decoder.double().parameters():
         nn.init.normal_(parameter)
     inputs = [x.requires_grad_(), *conv.parameters(), *decoder.parameters()]
-    found = decoder.convolve(x, switches, conv)
-    assert found.is_contiguous()
+    found = run([decoder, conv], x, switches)
     with fusion(False):
         expected = conv(decoder(x, switches))
     assert_same_with_gradients(found, expected, inputs)
@@ -116,18 +120,18 @@ def test_small_flat_maps_keep_the_plain_layers_ties(dtype):
         {"kernel_size": (3, 1)},
     ],
 )
-def test_other_convolutions_are_left_alone(always_tiles, options):
+def test_other_convolutions_give_what_torch_gives(always_tiles, options):
     conv = nn.Conv2d(4, 4, **{"kernel_size": 3, "padding": 1} | options)
     x, switches = ops.max_pool2d(torch.randn(1, 4, 12, 12), 2)
-    assert torch.equal(convolve(conv, x), conv(x))
+    torch.testing.assert_close(convolve(conv, x), conv(x))
     decoder = make_decoder("switch", 4)
-    assert torch.equal(decoder.convolve(x, switches, conv), conv(decoder(x, switches)))
+    torch.testing.assert_close(run([decoder, conv], x, switches), conv(decoder(x, switches)))
 
 
 def test_a_decoders_subclass_is_obeyed():
     class Doubled(Nearest):
-        def to_size(self, x, size):
-            return 2 * super().to_size(x, size)
+        def forward(self, x, switches):
+            return 2 * super().forward(x, switches)
 
     check_decoder(Doubled(3, 2), 3, (8, 8), True)
 
@@ -219,7 +223,7 @@ def test_parts_of_a_stage_can_be_replaced(always_tiles, part):
 
 @torch.no_grad()
 def test_a_pruned_up_convolution_follows_its_weights():
-    layer, x = UpConv("zero", 3, 2, 5), torch.randn(1, 3, 4, 5)
+    layer, x = up_conv("zero", 3, 2, 5), torch.randn(1, 3, 4, 5)
     prune.l1_unstructured(layer.conv, "weight", 0.5)
     weight = layer.conv.weight_orig.mul_(2) * layer.conv.weight_mask
     expected = F.conv2d(ops.zero_unpool(x, 2), weight, layer.conv.bias, padding=2)
@@ -276,7 +280,7 @@ def test_a_folded_stage_compiles_whole(always_tiles):
     up = with_statistics(Up(make_decoder("nearest", 3), ConvBlock(he_conv(3, 4, 3), relu=False)))
     up, classifier = up.double(), he_conv(4, 2, 1).double()
     x, switches = ops.max_pool2d(torch.randn(2, 3, 15, 16, dtype=torch.float64), 2)
-    found = torch.compile(up.classify, backend="eager", fullgraph=True)(x, switches, classifier)
+    found = torch.compile(run, backend="eager", fullgraph=True)([up, classifier], x, switches)
     with fusion(False):
         torch.testing.assert_close(found, classifier(up(x, switches)))
 

@@ -14,16 +14,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from unpoolx import models
-from unpoolx.ops.fused.layers_library import LIBRARY
 from unpoolx.ops.fused.setting import fusion
 
-
-@pytest.fixture(autouse=True, scope="module")
-def native():
-    if not LIBRARY.load():
-        pytest.skip("needs the native kernels")
-    with fusion(True):
-        yield
+pytestmark = pytest.mark.usefixtures("fused_kernels")
 
 
 @pytest.fixture
@@ -135,7 +128,7 @@ CHANGES = {
     "new bias": lambda block: setattr(block.expand, "bias", nn.Parameter(torch.ones(32))),
     "padding": lambda block: setattr(block.middle, "padding_mode", "circular"),
     "batch statistics": lambda block: block.expand_norm.train(),
-    "dropout": lambda block: block.dropout.train(),
+    "dropout": lambda block: block.expand_norm.dropout.train(),
     "hook": lambda block: block.expand.register_forward_hook(lambda _, __, y: y + 1),
     "forward": lambda block: setattr(block.expand_norm, "forward", lambda x, *_: x),
 }

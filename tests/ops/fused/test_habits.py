@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from unpoolx import models
-from unpoolx.models.layers.norm import in_turn
-from unpoolx.models.layers.stages import ConvBlock, he_conv
+from unpoolx.fusion import run as run_fused
+from unpoolx.models.blocks import ConvBlock, he_conv
 from unpoolx.ops.fused.loss import summed_cross_entropy
 from unpoolx.ops.fused.setting import enabled, fusion
 
@@ -44,7 +44,7 @@ def assert_fused_is_plain(model, habit):
 
 
 def convolutions(model):
-    return [module for module in model.modules() if type(module) is nn.Conv2d]
+    return [module for module in model.modules() if isinstance(module, nn.Conv2d)]
 
 
 def gradients_in_eval_mode(model, image):
@@ -143,7 +143,7 @@ def test_a_weight_of_a_tensor_subclass_meets_torchs_own_op():
     weight = conv.weight.detach().as_subclass(Doubling)
     del conv.weight
     conv.register_buffer("weight", weight)
-    torch.testing.assert_close(in_turn([conv], x), expected)
+    torch.testing.assert_close(run_fused([conv], x), expected)
 
 
 def test_a_hook_on_the_logits_runs_once_when_the_gradient_has_a_graph():

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from unpoolx import ops
-from unpoolx.models.layers.norm import NormAct, in_turn
-from unpoolx.ops.fused import chain
-from unpoolx.ops.fused.layers_library import LIBRARY, channels_first, channels_last, kernels
+from unpoolx.fusion import AddShortcut, Sequential, run
+from unpoolx.fusion.plan import plan
+from unpoolx.fusion.runs import Run
+from unpoolx.models.blocks import norm_act
+from unpoolx.ops.fused.layers_library import channels_first, channels_last, kernels
 from unpoolx.ops.fused.loss import summed_cross_entropy
-from unpoolx.ops.fused.recompute import sparing
+from unpoolx.ops.fused.recompute import recomputing_input
 from unpoolx.ops.fused.setting import fusion
 
 DTYPES = [torch.float32, torch.float64]
@@ -23,18 +25,13 @@ ACTIVATIONS = ["none", "relu", "prelu"]
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def native():
-    if not LIBRARY.load():
-        pytest.skip("needs the native kernels")
-    with fusion(True):
-        yield
+pytestmark = pytest.mark.usefixtures("fused_kernels")
 
 
 def make_norm(channels, act="prelu", eps=1e-3):
     """With scales and slopes of both signs, and a zero among each."""
     activation = {"none": None, "relu": nn.ReLU(), "prelu": nn.PReLU(channels)}[act]
-    layer = NormAct(channels, activation, eps)
+    layer = norm_act(channels, eps, activation)
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter.normal_()
@@ -44,6 +41,15 @@ def make_norm(channels, act="prelu", eps=1e-3):
         if act == "prelu":
             layer.act.weight[1::5] = 0
     return layer
+
+
+def joined(norm, *between):
+    """The layers of `norm`, with others before its activation."""
+    return [norm.norm, *between, norm.act]
+
+
+def pooled(norm, x):
+    return run([norm, ops.MaxPool2d(2, ceil_mode=True)], x)
 
 
 def outcome(module, call, inputs, fused):
@@ -78,11 +84,12 @@ def test_norm_matches_torch(shape, act, training, dtype):
     layers = nn.Sequential(make_norm(shape[1], act), nn.Dropout2d(0.3)).to(dtype).train(training)
     x, residual = torch.randn(2, *shape, dtype=dtype) * 2 + 1
     assert_fused_is_plain(layers, lambda m, x: m[0](x), x)
-    assert_fused_is_plain(layers, lambda m, x: m[0].pooled(x)[0], x)
-    assert_fused_is_plain(layers, lambda m, x: m[0](x, x), x)
-    assert_fused_is_plain(layers, lambda m, x: m[0](x, None, m[1]), x)
-    assert_fused_is_plain(layers, lambda m, x, r: m[0](x, r, m[1]), x, residual)
-    assert_fused_is_plain(layers, lambda m, x, r: m[0](x, r), x, residual[:, :3])
+    add = AddShortcut()
+    assert_fused_is_plain(layers, lambda m, x: pooled(m[0], x)[0], x)
+    assert_fused_is_plain(layers, lambda m, x: run(joined(m[0], add), x, x), x)
+    assert_fused_is_plain(layers, lambda m, x: run(joined(*m), x), x)
+    assert_fused_is_plain(layers, lambda m, x, r: run(joined(*m, add), x, r), x, residual)
+    assert_fused_is_plain(layers, lambda m, x, r: run(joined(m[0], add), x, r), x, residual[:, :3])
 
 
 @pytest.mark.parametrize("shape", [(2, 1, 1, 1), (2, 3, 5, 7), (1, 17, 31, 29), (2, 64, 24, 25)])
@@ -92,7 +99,7 @@ def test_pooling_breaks_ties_and_nans_as_torch_does(shape, act):
     x = torch.randint(-2, 3, shape).float()
     for special in (torch.nan, torch.inf, -torch.inf):
         x[torch.rand(shape) < 0.05] = special
-    y, switches = layer.pooled(x)
+    y, switches = pooled(layer, x)
     expected, indices = F.max_pool2d(layer(x).contiguous(), 2, ceil_mode=True, return_indices=True)
     torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
     taps = indices // shape[3] % 2 * 2 + indices % shape[3] % 2
@@ -103,7 +110,7 @@ def test_pooling_breaks_ties_and_nans_as_torch_does(shape, act):
 
 def test_relu_passes_nan_and_stops_negative_infinity():
     x = torch.tensor([torch.nan, -torch.inf, torch.inf, -1]).view(1, 1, 2, 2)
-    y = NormAct(1, nn.ReLU()).eval()(x).flatten()
+    y = norm_act(1, 1e-5, nn.ReLU()).eval()(x).flatten()
     assert y[0].isnan() and y[1:].tolist() == [0, torch.inf, 0]
 
 
@@ -111,7 +118,7 @@ def test_variance_survives_a_huge_mean_and_a_tiny_eps():
     x = torch.randn(2, 3, 90, 120) * 0.01 + 5000
     x[:, 1] = 254.3  # a constant channel comes out as the shift
     x[0, 2, 0, 0] = 0  # an outlier where a one-pass sum would take its pivot
-    layer = NormAct(3, eps=1e-9)
+    layer = norm_act(3, 1e-9)
     layer.norm.momentum = None
     y = layer(x)
     variance = x.double().var((0, 2, 3))
@@ -120,7 +127,7 @@ def test_variance_survives_a_huge_mean_and_a_tiny_eps():
 
 
 def test_no_momentum_averages_the_batches():
-    layer, batches = NormAct(4), torch.randn(3, 2, 4, 5, 5)
+    layer, batches = norm_act(4, 1e-5), torch.randn(3, 2, 4, 5, 5)
     layer.norm.momentum = None
     with torch.no_grad():
         for batch in batches:
@@ -170,7 +177,9 @@ def test_convolution_matches_torch(
         assume(all(n >= span for n, span in zip(size, spans, strict=True)))
         conv = nn.Conv2d(*channels, kernel, **options)
     x = torch.randn(2, channels[0], *size, dtype=dtype).to(memory_format=layout)
-    assert_fused_is_plain(conv.to(dtype, memory_format=layout), lambda m, x: in_turn([m], x), x)
+    # A 1x1 convolution begins the chain, or a size-keeping one would go to the tiles.
+    layers = Sequential(nn.Conv2d(channels[0], channels[0], 1), conv)
+    assert_fused_is_plain(layers.to(dtype, memory_format=layout), nn.Module.__call__, x)
 
 
 def bottleneck(wide, inner, act="prelu"):
@@ -191,8 +200,9 @@ def bottleneck(wide, inner, act="prelu"):
 
 
 def through(layers, x, residual=None):
-    *layers, dropout = layers
-    return in_turn(layers, x, x if residual is None else residual, dropout)
+    *layers, last, dropout = layers
+    layers += joined(last, dropout, AddShortcut())
+    return run(layers, x, x if residual is None else residual)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -224,8 +234,12 @@ def test_expansions_anywhere_in_a_chain():
     for before, after in itertools.pairwise(widths):
         layers += [nn.Conv2d(before, after, 1, bias=False), make_norm(after), make_norm(after)]
     x = torch.randn(2, 2, 5, 4, dtype=torch.float64)
-    assert_fused_is_plain(layers.double(), lambda m, x: in_turn(list(m), x, x), x)
-    assert_fused_is_plain(layers[1:], lambda m, x: in_turn(list(m), x, x), x)
+
+    def call(layers, x):
+        return run([*layers[:-1], *joined(layers[-1], AddShortcut())], x, x)
+
+    assert_fused_is_plain(layers.double(), call, x)
+    assert_fused_is_plain(layers[1:], call, x)
 
 
 def test_first_and_second_derivatives_match_finite_differences():
@@ -234,7 +248,7 @@ def test_first_and_second_derivatives_match_finite_differences():
 
     def call(x):
         torch.manual_seed(3)
-        return sparing(conv, norm(norm.pooled(through(layers, x))[0]))
+        return recomputing_input(conv, norm(pooled(norm, through(layers, x))[0]))
 
     x = torch.randn(2, 3, 3, 2, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(call, x, fast_mode=True)
@@ -259,16 +273,16 @@ def kept_storages(call):
     return result, kept
 
 
-def test_sparing_keeps_the_weight_and_not_the_input():
+def test_recomputing_keeps_the_weight_and_not_the_input():
     layers = nn.Sequential(make_norm(5, "relu"), nn.Conv2d(5, 4, 3))
     x = torch.randn(2, 5, 6, 7)
-    assert_fused_is_plain(layers, lambda m, x: sparing(m[1], m[0](x)), x)
+    assert_fused_is_plain(layers, lambda m, x: recomputing_input(m[1], m[0](x)), x)
 
     middle = layers[0](x)
-    _, kept = kept_storages(lambda: sparing(layers[1], middle))
+    _, kept = kept_storages(lambda: recomputing_input(layers[1], middle))
     assert layers[1].weight.data_ptr() in kept and middle.data_ptr() not in kept
 
-    y = sparing(layers[1], middle)
+    y = recomputing_input(layers[1], middle)
     first, again = (torch.autograd.grad(y.sum(), layers[1].weight, retain_graph=True) for _ in "12")
     assert torch.equal(first[0], again[0])
     with torch.no_grad():
@@ -277,38 +291,48 @@ def test_sparing_keeps_the_weight_and_not_the_input():
         y.sum().backward()
 
 
-def test_sparing_keeps_an_input_that_was_changed_in_place():
+def test_recomputing_keeps_an_input_that_was_changed_in_place():
     middle = make_norm(3)(torch.randn(2, 3, 4, 4)).mul_(2)
-    _, kept = kept_storages(lambda: sparing(nn.Conv2d(3, 3, 1), middle))
+    _, kept = kept_storages(lambda: recomputing_input(nn.Conv2d(3, 3, 1), middle))
     assert middle.data_ptr() in kept
 
 
 @pytest.mark.parametrize(
     "layer",
     [
-        nn.Conv2d(4, 4, 3, groups=2),
-        nn.Conv2d(4, 4, 3, padding="same"),
-        nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
         nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 4, 1)),
-        nn.Sequential(nn.BatchNorm2d(4, affine=False)),
-        nn.Sequential(nn.BatchNorm2d(4, track_running_stats=False)),
-        nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU()),
-        nn.SyncBatchNorm.convert_sync_batchnorm(NormAct(4)),
-        NormAct(4, nn.PReLU()),
-        NormAct(4, nn.LeakyReLU(0.2)),
+        nn.ConvTranspose2d(4, 4, 3, groups=2),
+        nn.BatchNorm2d(4, affine=False),
+        nn.BatchNorm2d(4, track_running_stats=False),
+        nn.SyncBatchNorm(4),
+        nn.LeakyReLU(0.2),
+        nn.PReLU(4),
     ],
 )
 def test_other_layers_are_called_as_they_are(layer):
     x = torch.randn(2, 4, 5, 5)
-    with fusion(False):
-        expected = layer(x)
-    torch.testing.assert_close(in_turn([layer], x), expected)
-    assert chain.run(list(layer.children()) or [layer], x) is None
+    assert [type(each) for each in plan([layer])] == [Run]
+    assert torch.equal(run([layer], x), layer(x))
+
+
+@pytest.mark.parametrize(
+    "options", [{"groups": 2}, {"padding": "same", "dilation": 2}, {"padding_mode": "reflect"}]
+)
+def test_other_convolutions_are_torchs_own(options):
+    conv, x = nn.Conv2d(4, 4, 3, **options), torch.randn(2, 4, 5, 5)
+    assert torch.equal(run([conv], x), conv(x))
+
+
+def test_one_slope_for_all_channels():
+    layers = Sequential(nn.Conv2d(3, 5, 1), norm_act(5, 1e-5, nn.PReLU())).double()
+    assert_fused_is_plain(layers, nn.Module.__call__, torch.randn(2, 3, 4, 6).double())
 
 
 def test_hooks_fire_on_every_layer():
     layers, x = bottleneck(4, 2), torch.randn(2, 4, 5, 5)
     for module in list(layers.modules())[1:]:
+        if module is layers[-2]:  # `through` takes it apart
+            continue
         calls = []
         with module.register_forward_hook(lambda *_, calls=calls: calls.append(1)):
             through(layers, x)
@@ -318,17 +342,17 @@ def test_hooks_fire_on_every_layer():
 def test_mistakes_are_refused():
     x = torch.randn(2, 4, 5, 5)
     with pytest.raises(ValueError, match="more than 1 value per channel"):
-        NormAct(4)(x[:1, :, :1, :1])
+        norm_act(4, 1e-5)(x[:1, :, :1, :1])
     with pytest.raises(RuntimeError, match="calls for 4"):
-        NormAct(3)(x)
+        norm_act(3, 1e-5)(x)
     with pytest.raises(RuntimeError, match="Double"):
-        NormAct(4).double()(x)
+        norm_act(4, 1e-5).double()(x)
     with pytest.raises(RuntimeError, match="does not fit"):
-        NormAct(4)(x, x[..., :4])
+        run([nn.BatchNorm2d(4), AddShortcut()], x, x[..., :4])
     with pytest.raises(RuntimeError, match="does not fit"):
-        in_turn([nn.Conv2d(3, 3, 1)], x)
+        run([nn.Conv2d(3, 3, 1)], x)
     with pytest.raises(RuntimeError, match="too small"):
-        in_turn([nn.Conv2d(4, 3, 6, stride=2)], x)
+        run([nn.Conv2d(4, 3, 6, stride=2)], x)
     with pytest.raises(RuntimeError, match="expected a gradient of shape"):
         kernels.convolve_backward(
             x, x, torch.ones(4, 4, 3, 3), [1, 1, 0, 0, 1, 1, 0, 0, 0], True, None
@@ -379,7 +403,7 @@ def test_cross_entropy_of_bad_input():
 
 def test_switches_unpool_to_the_maxima():
     layer, x = make_norm(6, "none").eval(), torch.randn(2, 6, 7, 9)
-    y, switches = layer.pooled(x)
+    y, switches = pooled(layer, x)
     expected, indices = F.max_pool2d(layer(x), 2, ceil_mode=True, return_indices=True)
     assert torch.equal(
         ops.max_unpool(y, switches), F.max_unpool2d(expected, indices, 2, output_size=(7, 9))

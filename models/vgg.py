@@ -3,39 +3,15 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from torch import Tensor, nn
+from torch import nn
 
-from unpoolx import ops
+from unpoolx.models.blocks import ConvBlock, Down, PlainBlock, Up, he_conv, scaled
 from unpoolx.models.decoders import make_decoder
-from unpoolx.models.layers.conv import convolve
-from unpoolx.models.layers.stages import ConvBlock, Down, Up, he_conv, scaled
 
 Groups = tuple[tuple[int, ...], ...]  # the output channels of each stage's convolutions
 MakeConv = Callable[[int, int, int], nn.Conv2d]  # from input channels, output channels and size
 
 VGG16 = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
-
-
-class PlainBlock(nn.Module):
-    """Convolution and ReLU: `ConvBlock` without BatchNorm."""
-
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self.conv = conv
-
-    def forward(self, x: Tensor) -> Tensor:
-        return convolve(self.conv, x, relu=True)
-
-
-class PlainDown(nn.Module):
-    """`Down` without BatchNorm."""
-
-    def __init__(self, *blocks: PlainBlock) -> None:
-        super().__init__()
-        self.blocks = nn.Sequential(*blocks)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, ops.Switches]:
-        return ops.max_pool2d(self.blocks(x), 2, ceil_mode=True)
 
 
 def _convs(first: int, groups: Groups, width: float, conv: MakeConv) -> Iterator[list[nn.Conv2d]]:
@@ -45,11 +21,13 @@ def _convs(first: int, groups: Groups, width: float, conv: MakeConv) -> Iterator
         yield [conv(before, after, 3) for before, after in pairwise(channels)]
 
 
-def vgg_encoder(width: float, conv: MakeConv = he_conv, batch_norm: bool = True) -> nn.ModuleList:
-    """Five stages, each of which returns its pooled map and the switches."""
+def vgg_encoder(
+    width: float, decoder: str = "switch", conv: MakeConv = he_conv, batch_norm: bool = True
+) -> nn.ModuleList:
+    """Five stages, each of which returns its pooled map and what `decoder` will need."""
+    block = ConvBlock if batch_norm else PlainBlock
     return nn.ModuleList(
-        Down(*map(ConvBlock, convs)) if batch_norm else PlainDown(*map(PlainBlock, convs))
-        for convs in _convs(3, VGG16, width, conv)
+        Down(*map(block, convs), decoder=decoder) for convs in _convs(3, VGG16, width, conv)
     )
 
 
@@ -71,9 +49,9 @@ def encoder_stages(model: nn.Module) -> list[list[ConvBlock | PlainBlock]]:
     return [
         [block for block in stage.blocks if isinstance(block, ConvBlock | PlainBlock)]
         for stage in encoder
-        if isinstance(stage, Down | PlainDown)
+        if isinstance(stage, Down)
     ]
 
 
 def batch_norm_of(block: ConvBlock | PlainBlock) -> nn.BatchNorm2d | None:
-    return block.norm.norm if isinstance(block, ConvBlock) else None
+    return next((each for each in block.modules() if isinstance(each, nn.BatchNorm2d)), None)

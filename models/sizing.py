@@ -1,0 +1,37 @@
+"""Bringing a map to a size, in ways that hold for every size when the model is exported."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unpoolx import fusion
+
+
+def fit_to(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Cut `x` to `size` at its bottom and right, or repeat its last row and column up to it."""
+    rows: Any = size[0] - x.shape[-2]
+    columns: Any = size[1] - x.shape[-1]
+    if isinstance(rows, torch.SymInt) or isinstance(columns, torch.SymInt):
+        padding: Any = (0, torch.sym_max(columns, 0), 0, torch.sym_max(rows, 0))
+        return F.pad(x, padding, mode="replicate")[..., : size[0], : size[1]]
+    return _pad_edges(x, rows, columns)
+
+
+def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
+    return _pad_edges(image, -image.shape[-2] % multiple, -image.shape[-1] % multiple)
+
+
+def _pad_edges(x: Tensor, rows: int, columns: int) -> Tensor:
+    fits = type(rows) is type(columns) is int and rows == columns == 0
+    return x if fits else F.pad(x, (0, columns, 0, rows), mode="replicate")
+
+
+def crop_to(logits: Tensor, image: Tensor) -> Tensor:
+    """The part that `image` covers. It is contiguous unless the image is channels-last."""
+    height, width = image.shape[-2:]
+    if torch.compiler.is_compiling() or image.stride(1) != 1:
+        return fusion.contiguous(logits)[..., :height, :width].contiguous()
+    return logits[..., :height, :width].contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,18 @@
+"""Models say what is computed, in stock layers. This package decides how: see docs/fusion.md."""
+
+from unpoolx.fusion.containers import Residual, Sequential, Target, UpConv
+from unpoolx.fusion.plan import run
+from unpoolx.fusion.recognise import AddShortcut
+from unpoolx.fusion.stock import accelerate
+from unpoolx.ops.fused.layers_library import channels_first as contiguous
+
+__all__ = [
+    "AddShortcut",
+    "Residual",
+    "Sequential",
+    "Target",
+    "UpConv",
+    "accelerate",
+    "contiguous",
+    "run",
+]

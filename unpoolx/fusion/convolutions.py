@@ -1,0 +1,129 @@
+"""Runs around one convolution: the unpooling before it, and the ReLU or fixed layers after it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unpoolx import ops
+from unpoolx.fusion.recognise import is_stock, keeps_size, runs_as
+from unpoolx.fusion.runs import Run, Side, at
+from unpoolx.ops.fused.conv import block_conv2d, conv2d, upsampled_conv2d
+from unpoolx.ops.fused.recompute import recomputing_input
+from unpoolx.ops.fused.setting import applies, autocasts
+from unpoolx.ops.torch_internals import has_hooks
+
+
+class Convolution(Run):
+    """A convolution, with the decoder before it or the ReLU after it if there is one."""
+
+    def __init__(self, decoder: Any, conv: nn.Conv2d, relu: nn.Module | None) -> None:
+        super().__init__([each for each in (decoder, conv, relu) if each is not None])
+        self.decoder, self.conv, self.relu = decoder, conv, relu is not None
+
+    def __call__(self, x: Any, side: Side, planar: bool = False) -> Any:
+        conv = self.conv
+        if not applies(x, conv.weight, conv.bias):
+            return super().__call__(x, side)
+        if not keeps_size(conv):
+            y = recomputing_input(conv.forward, x)
+            return y.relu() if self.relu else y
+        return recomputing_input(
+            lambda x: self.by(conv.weight, conv.bias, x, side, self.relu, planar), x
+        )
+
+    def by(
+        self, weight: Tensor, bias: Any, x: Tensor, side: Side, relu: bool, planar: bool = False
+    ) -> Tensor:
+        """The run's result, were these the convolution's weight and bias."""
+        if self.decoder is None:
+            return conv2d(x, weight, bias, relu, planar)
+        y = _decode_and_convolve(self.decoder, x, side, weight, bias)
+        return y.relu_() if relu else y
+
+
+def _decode_and_convolve(layer: Any, x: Tensor, side: Side, weight: Tensor, bias: Any) -> Tensor:
+    where = side[0] if len(side) == 1 else None
+    size = getattr(where, "input_size", None)
+    if size is None or x.dim() != 4:
+        return conv2d(Run([layer])(x, side), weight, bias)
+    if _is_recomputable(layer):
+        # Backward may upsample again, after `functional_call` has put other parameters back.
+        own = dict(layer.named_parameters())
+        return upsampled_conv2d(
+            lambda x: torch.func.functional_call(layer, own, (x, where)), x, size, weight, bias
+        )
+    if isinstance(layer, ops.MaxUnpool):
+        if isinstance(where, ops.Switches) and not where.geometry.overlaps:
+            return ops.unpool_conv2d(x, where, weight, bias)
+    elif isinstance(layer.factor, int):
+        nearest = isinstance(layer, ops.NearestUnpool)
+        return block_conv2d(x, layer.factor, size, weight, bias, nearest)
+    return conv2d(layer(x, where), weight, bias)
+
+
+def _is_recomputable(layer: nn.Module) -> bool:
+    """A subclass may do anything in its `forward`, so it does not inherit this promise."""
+    return type(layer).__dict__.get("recomputable", False) and not has_hooks(layer)
+
+
+class Folded(Run):
+    """In inference, a convolution takes in the BatchNorm after it, and then a ReLU or a 1x1 head.
+
+    The folded weights are worked out in every call. That costs little beside the convolution, and
+    they cannot go stale.
+    """
+
+    def __init__(self, first: Convolution, fixed: list[Any], unfolded: list[Run]) -> None:
+        super().__init__([*first.layers, *fixed])
+        self.first, self.norm, self.last, self.unfolded = first, fixed[0], at(fixed, 1), unfolded
+
+    def __call__(self, x: Any, side: Side) -> Any:
+        conv, norm, last = self.first.conv, self.norm, self.last
+        if (
+            torch.is_grad_enabled()
+            or not applies(x, conv.weight, conv.bias, norm.weight)
+            # Half precision has too little range for a scale of 1 / sqrt(eps).
+            or conv.weight.dtype not in (torch.float32, torch.float64)
+            or autocasts(x)
+            # On a small map it is cheaper to scale the output than the weights.
+            or conv.weight[0].numel() * conv.in_channels >= x.numel()
+        ):
+            for each in self.unfolded:
+                x = each(x, side)
+            return x
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        offset = -norm.running_mean if conv.bias is None else conv.bias - norm.running_mean
+        weight, bias = conv.weight * scale[:, None, None, None], norm.bias + offset * scale
+        if isinstance(last, nn.Conv2d):
+            mixing = last.weight.flatten(1)
+            bias = mixing @ bias if last.bias is None else mixing @ bias + last.bias
+            weight = torch.einsum("ko,oihw->kihw", mixing, weight)
+        return self.first.by(weight, bias, x, side, relu=isinstance(last, nn.ReLU))
+
+
+def match_convolution(layers: list[nn.Module]) -> Convolution | None:
+    first, second = layers[0], at(layers, 1)
+    if is_stock(first, nn.Conv2d):
+        return Convolution(None, first, second if is_stock(second, nn.ReLU) else None)
+    if is_stock(second, nn.Conv2d) and keeps_size(second):
+        kinds = (ops.MaxUnpool, ops.ZeroUnpool, ops.NearestUnpool)
+        if any(runs_as(first, kind) for kind in kinds) or _is_recomputable(first):
+            return Convolution(first, second, None)
+    return None
+
+
+def foldable_after(first: Convolution, rest: list[nn.Module]) -> list[nn.Module]:
+    """The layers at the start of `rest` that `Folded` can take into `first`."""
+    norm, last = at(rest, 0), at(rest, 1)
+    if not (
+        (is_stock(norm, nn.BatchNorm2d) or is_stock(norm, nn.SyncBatchNorm))
+        and not (norm.training or first.relu)
+        and keeps_size(first.conv)
+        and all(each is not None for each in (norm.weight, norm.bias, norm.running_var))
+    ):
+        return []
+    is_head = is_stock(last, nn.Conv2d) and keeps_size(last) and last.kernel_size == (1, 1)
+    if is_stock(last, nn.ReLU) or (is_head and last.out_channels <= last.in_channels):
+        return [norm, last]
+    return [norm]
