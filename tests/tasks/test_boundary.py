@@ -131,7 +131,8 @@ def wavy_boundaries(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_network_of_sampled_pairs_finds_the_exact_matching(monkeypatch, seed):
-    monkeypatch.setattr(boundary, "ROUND_PAIRS", (20, 300))
+    monkeypatch.setattr(boundary, "FIRST_PAIRS", 300)
+    monkeypatch.setattr(boundary, "ROUND_PAIRS", 300)
     first, second = wavy_boundaries(seed)
     matches = boundary.count_matches(first, second, 9 + seed / 2)
     assert matches == all_pairs_matching(first, second, 9 + seed / 2)
@@ -141,7 +142,7 @@ def test_a_network_of_sampled_pairs_finds_the_exact_matching(monkeypatch, seed):
 @pytest.mark.parametrize("limit", ["MAX_EXACT_PIXELS", "MAX_WORK", "MAX_PAIRS"])
 def test_past_a_limit_the_count_is_marked_as_a_bound(monkeypatch, limit):
     first, second = wavy_boundaries(0)
-    monkeypatch.setattr(boundary, "ROUND_PAIRS", (1000, 1000))
+    monkeypatch.setattr(boundary, "FIRST_PAIRS", 1000)
     monkeypatch.setattr(boundary, "MAX_CELLS", first.size // 4)
     monkeypatch.setattr(boundary, limit, 1 + first.sum() + second.sum() if "PAIRS" in limit else 1)
     matches, exact = (

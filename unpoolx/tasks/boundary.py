@@ -11,8 +11,8 @@ from torch import Tensor
 TOLERANCE = 0.0075  # of the image's diagonal: 4.5 pixels at 360x480
 MAX_EXACT_PIXELS = 1_000_000  # in one class's two boundaries
 MAX_CELLS = 100_000  # that a longer boundary is gathered into
-PAIRS_PER_POINT, ROUND_PAIRS = 12, (100_000, 4_000_000)  # what a round adds to the network
-MAX_PAIRS, MAX_WORK = 12_000_000, 400_000_000  # in the network at once, and over all rounds
+FIRST_PAIRS, ROUND_PAIRS = 8_000_000, 300_000  # that the network starts with, and a round adds
+MAX_PAIRS, MAX_WORK = 16_000_000, 1_000_000_000  # in the network at once, and over all rounds
 
 
 class LowerBound(float):
@@ -95,11 +95,11 @@ def _largest_flow(
     def edges(tails: np.ndarray, heads: np.ndarray, capacities: np.ndarray) -> csr_array:
         return csr_array((capacities, (tails, heads)), shape=(sink + 1, sink + 1), dtype=np.int32)
 
-    def sample(tails: np.ndarray, heads: np.ndarray) -> tuple[csr_array, int]:
+    def sample(tails: np.ndarray, heads: np.ndarray, most: int) -> tuple[csr_array, int]:
         """Edges for a sample of the pairs within reach, and the number of all such pairs."""
         count = int(KDTree(points[tails]).count_neighbors(KDTree(points[heads]), reach))
         # Points are dealt into layers that lie out of each other's reach.
-        layers = 1 + count // np.clip(PAIRS_PER_POINT * (len(tails) + len(heads)), *ROUND_PAIRS)
+        layers = 1 + count // most
         one, other = (
             KDTree(np.c_[points[nodes], generator.integers(layers, size=len(nodes)) * 2 * reach])
             for nodes in (tails, heads)
@@ -110,7 +110,7 @@ def _largest_flow(
 
     residual = edges(np.full_like(start_nodes, source), start_nodes, supply)
     residual += edges(end_nodes, np.full_like(end_nodes, sink), demand)
-    added, count = sample(start_nodes, end_nodes)
+    added, count = sample(start_nodes, end_nodes, FIRST_PAIRS)
     total, work, is_whole = 0, 0, added.nnz == count
     most = min(supply.sum(), demand.sum())
     while count and work < MAX_WORK and residual.nnz < MAX_PAIRS:
@@ -123,9 +123,11 @@ def _largest_flow(
         residual.eliminate_zeros()
         reached = np.zeros(sink + 1, bool)
         reached[breadth_first_order(residual, source, return_predecessors=False)] = True
-        added, count = sample(start_nodes[reached[start_nodes]], end_nodes[~reached[end_nodes]])
+        added, count = sample(
+            start_nodes[reached[start_nodes]], end_nodes[~reached[end_nodes]], ROUND_PAIRS
+        )
         if 0 < count < source:  # so few would move the cut a pixel a round: fill in around them
             crossing = KDTree(points[np.flatnonzero(np.diff(added.indptr))])
             near = crossing.query(starts, distance_upper_bound=reach)[0] < np.inf
-            added += sample(start_nodes[near], end_nodes)[0]
+            added += sample(start_nodes[near], end_nodes, ROUND_PAIRS)[0]
     return total, not count
