@@ -4,14 +4,17 @@ import inspect
 from collections.abc import Callable, Collection, Iterable
 
 from unpoolx.errors import UserError, unknown_choice
+from unpoolx.limits import limit
 
 
-def check_whole(key: str, value: object, least: int, most: int) -> None:
+def check_whole(key: str, value: object, least: int, most: int | None = None) -> None:
+    """Without `most`, the key must be in the table of limits."""
+    most = limit(key) if most is None else most
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise UserError(f"{key} must be a whole number from {least} to {most}, not {value!r}.")
 
 
-def check_count(key: str, value: object, most: int) -> None:
+def check_count(key: str, value: object, most: int | None = None) -> None:
     check_whole(key, value, 1, most)
 
 

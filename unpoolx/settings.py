@@ -10,8 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
-
-MAX_SIDE = 16384
+from unpoolx.limits import MAX_SIDE
 
 Settings = TypeVar("Settings")
 

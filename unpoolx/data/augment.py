@@ -9,9 +9,10 @@ from torchvision.transforms import InterpolationMode
 
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
+from unpoolx.limits import MAX_SIDE, limit
 from unpoolx.settings import require, require_size
 
-MAX_ZOOM = 16
+MAX_ZOOM = limit("augment.scale")
 
 
 def resize(image: Tensor, mask: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,13 @@ class Augmentation:
     def __call__(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         if self.scale is not None:
             zoom = _log_uniform(*self.scale)
-            image, mask = resize(image, mask, [max(1, round(side * zoom)) for side in mask.shape])
+            size = [max(1, round(side * zoom)) for side in mask.shape]
+            if size[0] * size[1] > 4 * MAX_SIDE**2:
+                raise UserError(
+                    f"augment.scale={self.scale} enlarges an image to {size[0]}x{size[1]}, above "
+                    f"the limit of {4 * MAX_SIDE**2:,} pixels. Lower it, or set task.size."
+                )
+            image, mask = resize(image, mask, size)
         if self.crop is not None:
             rows, columns = map(_random_span, mask.shape, self.crop)
             # Copies, since views would keep every whole image of the batch in memory.

@@ -7,33 +7,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unpoolx.data.shared import ImageCache
 from unpoolx.data.source import Source
 from unpoolx.errors import UserError
-
-KEPT_BYTES = 256 << 20  # of each split's pictures, in each process
 
 
 class LabelledImages(ABC):
     """One split. A picture is drawn or decoded when first asked for, and kept if there is room."""
 
-    def __init__(self, labels: np.ndarray) -> None:
+    def __init__(self, labels: np.ndarray, shape: tuple[int, ...] | None) -> None:
+        """`shape` is that of a sample's planes, or None if they are not worth keeping."""
         self.labels = labels.astype(np.int64)
-        self._kept: dict[int, np.ndarray] = {}
+        self._cache = shape and ImageCache(len(labels), shape)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @abstractmethod
     def load(self, index: int) -> np.ndarray:
-        """The sample's planes, uint8, C x H x W."""
+        """The sample's planes in a new array, uint8, C x H x W."""
 
     def planes(self, index: int) -> Tensor:
-        planes = self._kept.get(index)
-        if planes is None:
-            planes = self.load(range(len(self))[index])
-            if len(self._kept) * planes.nbytes < KEPT_BYTES:
-                self._kept[index] = planes
-        return torch.from_numpy(planes.copy())
+        index = range(len(self))[index]
+        planes = self._cache.get(index, self.load) if self._cache else self.load(index)
+        return torch.from_numpy(planes)
 
     def image(self, index: int) -> Tensor:
         """Grey or RGB, uint8, C x H x W."""

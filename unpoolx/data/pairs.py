@@ -1,7 +1,6 @@
 """Image and label files in pairs, as the public segmentation sets store them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from unpoolx.data.images import IMAGE_SUFFIXES, open_image, to_rgb
 from unpoolx.data.roots import Layout, is_litter
+from unpoolx.data.shared import ImageCache
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
 
@@ -74,23 +74,20 @@ class FilePairs(MaskedImages):
         return torch.from_numpy(mask.astype(np.uint8))
 
 
-class KeptPairs(FilePairs):
+class CachedPairs(FilePairs):
     """For a split small enough to stay decoded: decoding can cost a third of an ENet step."""
 
-    @cached_property
-    def _kept(self) -> dict[tuple[str, int], Tensor]:
-        return {}
-
-    def _keep(self, kind: str, index: int, read: Callable[[int], Tensor]) -> Tensor:
-        if (kind, index) not in self._kept:
-            self._kept[kind, index] = read(index)
-        return self._kept[kind, index].clone()
+    def __init__(
+        self, pairs: Sequence[Pair], classes: Mapping[int, int], size: tuple[int, int]
+    ) -> None:
+        super().__init__(pairs, classes)
+        self._images, self._masks = ImageCache(len(pairs), (3, *size)), ImageCache(len(pairs), size)
 
     def image(self, index: int) -> Tensor:
-        return self._keep("image", index, super().image)
+        return torch.from_numpy(self._images.get(index, lambda k: FilePairs.image(self, k).numpy()))
 
     def mask(self, index: int) -> Tensor:
-        return self._keep("mask", index, super().mask)
+        return torch.from_numpy(self._masks.get(index, lambda k: FilePairs.mask(self, k).numpy()))
 
 
 class WithheldTest(SegmentationSource):

@@ -24,8 +24,13 @@ class View(NamedTuple):
 class Views(LabelledImages):
     """One split. `load` gives a view's image on black, with its mask as one more plane."""
 
-    def __init__(self, views: Sequence[View], load: Callable[[View], np.ndarray]) -> None:
-        super().__init__(np.array([view.label for view in views]))
+    def __init__(
+        self,
+        views: Sequence[View],
+        load: Callable[[View], np.ndarray],
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        super().__init__(np.array([view.label for view in views]), shape)
         self.views, self._load = views, load
         self.angles = np.array([(view.azimuth, view.elevation) for view in views], dtype=float)
 
@@ -55,7 +60,7 @@ class ViewSource(ImageSource[Views]):
 
     def __init__(self, size: int, hold_out: int) -> None:
         check_whole("data.size", size, 8, 1024)
-        check_whole("data.hold_out", hold_out, 4, 360)
+        check_whole("data.hold_out", hold_out, 4)
         self.size, self.hold_out = size, hold_out
 
     @abstractmethod
@@ -91,7 +96,9 @@ class ViewSource(ImageSource[Views]):
         return splits
 
     def open_split(self, name: str) -> Views:
-        return Views(self._views_by_split[name], self.load)
+        return Views(
+            self._views_by_split[name], self.load, (self.channels + 1, self.size, self.size)
+        )
 
 
 def resized(planes: np.ndarray, size: int) -> np.ndarray:

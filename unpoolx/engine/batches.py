@@ -7,18 +7,28 @@ position, and the numbers of workers and ranks change nothing.
 
 import functools
 import itertools
+import multiprocessing
+import os
 import signal
-from collections.abc import Generator
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
+from multiprocessing import resource_tracker
+from multiprocessing.process import BaseProcess
+from typing import cast
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from unpoolx.engine.world import World
+from unpoolx.engine.world import World, machine_memory
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Task, Tensors
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Draw(IntEnum):
@@ -57,24 +67,59 @@ class Batches(Dataset):
             return error  # raised in a worker, it would reach the user inside a traceback
 
     def load(self, workers: int, pin: bool = False) -> Generator[list[Tensors], None, None]:
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            num_workers=workers,
-            pin_memory=pin,
-            worker_init_fn=_leave_signals_to_parent,
-            generator=torch.Generator(),  # or starting a loader would draw from the model's numbers
-        )
-        for batches in loader:
+        for batches in self._items(workers, pin):
             if isinstance(batches, UserError):
                 raise batches
             yield batches
 
+    def _items(self, workers: int, pin: bool) -> Iterator[list[Tensors] | UserError]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            num_workers=min(workers, len(self)),
+            pin_memory=pin,
+            worker_init_fn=_serve_parent,
+            generator=torch.Generator(),  # or starting a loader would draw from the model's numbers
+        )
+        done = 0
+        try:
+            with _starting_workers() if workers else nullcontext():
+                items = iter(loader)
+            for item in items:
+                done += 1
+                yield item
+        except (RuntimeError, OSError, EOFError):
+            # A signal to the whole job ends a fork server, and so its workers. A run that is to
+            # stop needs one more item before it looks at the signal and saves.
+            if workers and done < len(self) and multiprocessing.get_start_method() == "forkserver":
+                yield self[done]
+            raise
 
-def _leave_signals_to_parent(worker: int) -> None:
+
+@contextmanager
+def _starting_workers() -> Iterator[None]:
+    """Workers that are not forked take seconds to import torch, and start at each validation."""
+    method = multiprocessing.get_start_method()
+    if method == "forkserver":
+        multiprocessing.set_forkserver_preload(["__main__", __name__, "torchvision"])
+    with ExitStack() as stack:
+        if method == "spawn" and sys.platform != "win32":  # they inherit the mask meanwhile
+            resource_tracker.ensure_running()  # whose start would lift it
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
+def _serve_parent(worker: int) -> None:
     # Ctrl-C and Slurm signal the workers too, but the parent needs them until it has saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+    def end_with_parent() -> None:  # torch watches a fork server instead, which waits for us
+        cast(BaseProcess, multiprocessing.parent_process()).join()
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 @dataclass
@@ -104,7 +149,17 @@ class TrainingBatches(Batches):
         size = self.task.training_size()
         epoch, place = divmod(position, size)
         torch.default_generator.manual_seed(derive_seed(self.seed, Draw.SAMPLE, position))
-        return self.task.training_sample(_shuffle(self.seed, epoch, size)[place], step)
+        sample = self.task.training_sample(_shuffle(self.seed, epoch, size)[place], step)
+        # Memory that is taken bit by bit is never refused: the system kills the process instead.
+        count = self.batch_size * self.accumulate // self.world.size
+        needed = count * sum(part.nbytes for part in sample.values())
+        if needed > machine_memory():
+            raise UserError(
+                f"The {count:,} samples of a step take {needed / 1e9:,.0f} GB, and this machine "
+                f"has {machine_memory() / 1e9:.0f}. Lower trainer.batch_size or "
+                "trainer.accumulate, or use smaller images (augment.crop=[H,W] or task.size=[H,W])."
+            )
+        return sample
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
+from unpoolx.limits import check_limits
 from unpoolx.settings import require
 
 
@@ -28,6 +29,7 @@ class TrainerSettings:
     workers: str
 
     def __post_init__(self) -> None:
+        check_limits({"trainer": vars(self)})
         for name, value in vars(self).items():
             if not isinstance(value, str | bool):
                 require(f"trainer.{name}", value, above=0)

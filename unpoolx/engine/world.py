@@ -1,8 +1,11 @@
 """Where a command runs: its device, and its place among the processes that torchrun started."""
 
 import atexit
+import functools
 import io
+import math
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 
 Result = TypeVar("Result")
 
@@ -64,15 +68,24 @@ class World:
         return outcome
 
     def loader_workers(self, wanted: str | int) -> int:
-        if str(wanted).isdecimal():
+        most = limit("trainer.workers")
+        if str(wanted).isdecimal() and int(wanted) <= most:
             return int(wanted)
         if wanted != "auto":
-            raise UserError(f"workers must be auto or a number from 0 up, not {wanted!r}.")
+            raise UserError(f"workers must be auto or a number from 0 to {most}, not {wanted!r}.")
         usable = getattr(os, "sched_getaffinity", None)
         cores = len(usable(0)) if usable else os.cpu_count() or 1
         cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         # On a CPU, workers take their cores from the model.
         return min(2, cores // 8) if self.device.type == "cpu" else max(0, min(8, cores - 1))
+
+
+@functools.cache
+def machine_memory() -> float:
+    """In bytes."""
+    if sys.platform == "win32":  # which refuses memory that it cannot give
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def threads_in_use() -> str:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from unpoolx.checks import check_amount, check_choice, check_whole
 from unpoolx.data.labelled import ImageSource
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 from unpoolx.models.autoencoding import Autoencoded
 from unpoolx.tasks.regression import SHOWN, sheet, squared_errors
 from unpoolx.tasks.task import Scores, Task, Tensors
@@ -47,7 +48,7 @@ class Reconstruction(Task):
     ) -> None:
         super().__init__(source)
         if labels != "all":
-            check_whole("task.labels, unless it is 'all',", labels, 0, 10**9)
+            check_whole("task.labels, unless it is 'all',", labels, 0, limit("task.labels"))
         check_whole("task.label_seed", label_seed, 0, 2**32 - 1)
         check_choice("task.input_loss", input_loss, INPUT_LOSSES)
         check_amount("task.input_weight", input_weight)

@@ -6,20 +6,19 @@ import torch
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
-from unpoolx.checks import check_choice, check_count, check_flag
+from unpoolx.checks import check_choice, check_count, check_flag, check_whole
 from unpoolx.data.augment import Augmentation, pad_to, resize
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
-from unpoolx.models.bayesian_segnet import MAX_SAMPLES
 from unpoolx.models.registry import Model
-from unpoolx.settings import MAX_SIDE, parse, require, require_size
+from unpoolx.settings import parse, require, require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores, score_table
 from unpoolx.tasks.losses import Choice, Loss
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
 from unpoolx.tasks.task import Scores, Task, Tensors
-from unpoolx.tasks.tiles import TiledModel, Tiling
+from unpoolx.tasks.tiles import MIN_TILE, TiledModel, Tiling
 
 MAX_LISTED_SIZES = 3
 
@@ -53,13 +52,13 @@ class Segmentation(Task):
         check_choice("task.loss_mean", loss_mean, ("pixels", "weights", "images"))
         check_choice("task.monitor", monitor, ("miou", "class_accuracy", "global_accuracy"))
         check_flag("task.boundary_f1", boundary_f1)
-        check_count("task.label_stride", label_stride, MAX_SIDE)
-        check_count("task.crop_size", crop_size, MAX_SIDE)
-        check_count("task.tile", tile, MAX_SIDE)
+        check_count("task.label_stride", label_stride)
+        check_count("task.crop_size", crop_size)
+        check_whole("task.tile", tile, MIN_TILE)
         if crops is not None:
             check_choice("task.crops", crops, KINDS)
         if samples not in (None, 0):
-            check_count("task.samples", samples, MAX_SAMPLES)
+            check_count("task.samples", samples)
         self.tiling = Tiling(tile, tile // 8)
         self.label_stride, self.samples = label_stride, samples
         self.crop_kind, self.crop_size = crops, crop_size

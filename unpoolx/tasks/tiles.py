@@ -12,10 +12,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unpoolx.checks import check_whole
+from unpoolx.limits import MAX_SIDE
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.decoders import Decoder
 from unpoolx.models.registry import Model
-from unpoolx.settings import MAX_SIDE
 
 Window = tuple[slice, slice]  # rows and columns
 

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from unpoolx.data.download import Archive, obtain
-from unpoolx.data.pairs import FilePairs, KeptPairs, Pair, images_in, pair_up
+from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, images_in, pair_up
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
@@ -23,6 +23,7 @@ CLASSES = {
     "cyclist": (0, 128, 192),
 }
 CODES = {index: index for index in range(len(CLASSES))} | {len(CLASSES): VOID}
+SIZE = (360, 480)
 
 LAYOUT = Layout(
     "CamVid",
@@ -64,8 +65,7 @@ class CamVid(SegmentationSource):
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "camvid", LAYOUT, [ARCHIVE], check_download)
         pairs = list_pairs(folder, name)
-        keep = name == "train" and len(pairs) <= FRAMES["train"]  # 250 MB
-        return (KeptPairs if keep else FilePairs)(pairs, CODES)
+        return CachedPairs(pairs, CODES, SIZE) if name == "train" else FilePairs(pairs, CODES)
 
 
 SOURCE = CamVid

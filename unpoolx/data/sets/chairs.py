@@ -14,6 +14,7 @@ from unpoolx.data.images import read_image
 from unpoolx.data.roots import Layout, is_litter
 from unpoolx.data.views import View, ViewSource, resized
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 
 LAYOUT = Layout(
     "the rendered chairs",
@@ -58,7 +59,9 @@ class Chairs(ViewSource):
             if not models or len(set(models)) < len(models):
                 raise UserError("data.models must name at least one folder, and each only once.")
         elif models is not None:
-            check_whole("data.models, unless a list of folder names,", models, 1, 65_536)
+            check_whole(
+                "data.models, unless a list of folder names,", models, 1, limit("data.models")
+            )
         self.root, self.models = root, models
 
     @cached_property

@@ -3,12 +3,11 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from unpoolx.checks import check_whole
+from unpoolx.checks import check_count
 from unpoolx.data.labelled import ImageSource, LabelledImages, refuse_root
 
 SIDE, BOX = 28, 20  # as in MNIST, a digit fits a 20 px box in a 28 px image
 OVERSAMPLE = 4
-MAX_IMAGES = 10_000_000
 
 # Ways to write each digit. A stroke is a run of points xy on a grid from 00 (top left) to 69, and
 # is rounded off between its ends. A bar separates strokes.
@@ -64,7 +63,7 @@ class DigitSplit(LabelledImages):
     def __init__(self, seed: int, length: int) -> None:
         # Each run of ten holds every digit, in an order of its own.
         runs = np.random.default_rng(seed).random((-(-length // len(HANDS)), len(HANDS)))
-        super().__init__(runs.argsort().ravel()[:length])
+        super().__init__(runs.argsort().ravel()[:length], (1, SIDE, SIDE))
         self.seed = seed
 
     def load(self, index: int) -> np.ndarray:
@@ -87,7 +86,7 @@ class Digits(ImageSource[DigitSplit]):
         refuse_root(root, "digits", "data=mnist")
         self.lengths = {"train": train_images, "val": val_images, "test": test_images}
         for split, length in self.lengths.items():
-            check_whole(f"data.{split}_images", length, 1, MAX_IMAGES)
+            check_count(f"data.{split}_images", length)
         self.class_names = [str(digit) for digit in range(len(HANDS))]
 
     def open_split(self, name: str) -> DigitSplit:

@@ -9,13 +9,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from unpoolx.checks import check_whole
 from unpoolx.data.download import Archive, obtain
 from unpoolx.data.labelled import ImageSource, LabelledImages
 from unpoolx.data.roots import Layout
+from unpoolx.data.shared import SharedBytes
 from unpoolx.errors import UserError
 
 LAYOUT = Layout(
@@ -59,14 +58,12 @@ def read_idx(folder: Path, stem: str, axes: int) -> np.ndarray:
 
 class MnistSplit(LabelledImages):
     def __init__(self, images: np.ndarray, labels: np.ndarray) -> None:
-        super().__init__(labels)
-        self.images = images
+        super().__init__(labels, None)
+        self.images = SharedBytes(images.shape)
+        self.images.array[:] = images
 
     def load(self, index: int) -> np.ndarray:
-        return self.images[index, None]
-
-    def planes(self, index: int) -> Tensor:
-        return torch.from_numpy(self.load(index).copy())  # all are in memory already
+        return self.images.array[index, None].copy()
 
 
 class Mnist(ImageSource[MnistSplit]):
@@ -98,7 +95,7 @@ class Mnist(ImageSource[MnistSplit]):
                 "train on. Lower it."
             )
         part = slice(-self.val_images) if name == "train" else slice(-self.val_images, None)
-        return MnistSplit(images[part].copy(), labels[part])
+        return MnistSplit(images[part], labels[part])
 
 
 SOURCE = Mnist

@@ -6,14 +6,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from unpoolx.checks import check_whole
+from unpoolx.checks import check_count
 from unpoolx.data import streets
 from unpoolx.data.labelled import refuse_root
 from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 
-SIDES = range(8, 4097)
-MAX_IMAGES = 10_000_000
+SIDES = range(8, limit("data.size") + 1)
 
 # A sample's image and mask are asked for one after the other, and come from one drawing.
 _draw = lru_cache(maxsize=1)(streets.draw_street)
@@ -61,7 +61,7 @@ class Scenes(SegmentationSource):
         self.size = tuple(size)
         self.lengths = {"train": train_images, "val": val_images, "test": test_images}
         for split, length in self.lengths.items():
-            check_whole(f"data.{split}_images", length, 1, MAX_IMAGES)
+            check_count(f"data.{split}_images", length)
         self.class_names, self.class_colours = list(streets.CLASSES), list(streets.CLASSES.values())
 
     def open_split(self, name: str) -> MaskedImages:
