@@ -1,15 +1,13 @@
 """Finds models by name, and remembers how each was made so that a checkpoint can remake it."""
 
 import functools
-import inspect
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 from torch import nn
 
 from unpoolx import registry
-from unpoolx.checks import check_keywords
 from unpoolx.errors import UserError
 from unpoolx.models.pretrained import VGGWeights
 
@@ -20,6 +18,7 @@ class Model(nn.Module):
     task: ClassVar[str] = "segmentation"
     name: str
     arguments: dict[str, Any]
+    class_names: list[str]  # of a loaded model
     decided: Mapping[str, Any] = {}  # the values that the builder chose for arguments left open
 
 
@@ -43,23 +42,27 @@ def create(
     not among the model's `arguments`, which record only the preprocessing that it calls for, so
     `create(model.name, **model.arguments)` reads nothing.
     """
-    builder = registry.lookup("model", name)
-    check_keywords(f"{name} argument", arguments, builder)
-    weights = None
-    if pretrained is not None and pretrained is not False:
+    weights, taken = None, registry.keywords("model", name)
+    if "pretrained" in taken:  # a user's model with an argument of that name
+        arguments |= {} if pretrained is None else {"pretrained": pretrained}
+    elif pretrained is not None and pretrained is not False:
         if not _has_vgg_encoder(name):
             able = ", ".join(filter(_has_vgg_encoder, names()))
             raise UserError(f"{name} has no VGG-16 encoder to load. pretrained is for: {able}.")
         weights = VGGWeights.find(pretrained)
         arguments["preprocessing"] = arguments.get("preprocessing") or weights.preprocessing
-    bound = inspect.signature(builder).bind(**arguments)
-    bound.apply_defaults()  # a checkpoint must not depend on a later version's defaults
-    model = builder(**bound.arguments)
-    model.name, model.arguments = name, {**bound.arguments, **model.decided}
+    # A checkpoint must not depend on a later version's defaults.
+    arguments = registry.plain_defaults(taken) | registry.bind("model", name, arguments)
+    model = registry.lookup("model", name)(**arguments)
+    if not isinstance(model, nn.Module):
+        raise UserError(f"The model {name} must be an nn.Module, not a {type(model).__name__}.")
+    facts = {"name": name, "arguments": arguments | getattr(model, "decided", {})}
+    vars(model).update(facts, task=getattr(model, "task", Model.task))  # any nn.Module will do
+    model = cast(Model, model)
     if weights is not None:
         weights.load_into(model)
     return model
 
 
 def _has_vgg_encoder(name: str) -> bool:
-    return "preprocessing" in inspect.signature(registry.lookup("model", name)).parameters
+    return "preprocessing" in registry.keywords("model", name)

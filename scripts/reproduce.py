@@ -11,6 +11,8 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ from unpoolx.engine.build import build_task, resolved
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.resuming import OPERATION
 from unpoolx.engine.world import World, choose_device
+from unpoolx.errors import UserError
 from unpoolx.files import write_json
 
 CAMVID_TERMS = (
@@ -66,10 +69,12 @@ def thinned(history: list[Any]) -> list[Any]:
     return history[:: -max(1, len(history) // MAX_CURVE_POINTS)][::-1]
 
 
-def train_and_score(name: str, row: ZooRow, folder: Path, overrides: list[str]) -> dict[str, Any]:
+def train_and_score(
+    name: str, row: ZooRow, folder: Path, overrides: list[str], on_start: Callable[[], None]
+) -> dict[str, Any]:
     started = (folder / run_folder.CONFIG).exists()
     start = [f"resume={folder}"] if started else [*row.overrides, f"run_dir={folder}"]
-    run_command("train", [*start, *overrides])
+    run_command("train", [*start, *overrides], on_start=on_start)
     file = folder / run_folder.METRICS
     metrics = json.loads(file.read_text()) if file.exists() else None
     if metrics is None or metrics["step"] < metrics["max_steps"]:
@@ -101,8 +106,11 @@ def train_and_score(name: str, row: ZooRow, folder: Path, overrides: list[str]) 
     }
 
 
-def compare(name: str, row: ZooRow, folder: Path, overrides: list[str]) -> dict[str, Any]:
-    run_command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
+def compare(
+    name: str, row: ZooRow, folder: Path, overrides: list[str], on_start: Callable[[], None]
+) -> dict[str, Any]:
+    own = [*row.overrides, f"run_dir={folder}", "show_inputs=false"]
+    run_command("compare", [*own, *overrides], on_start=on_start)
     plan = row.config()
     runs = [folder / each / f"seed_{seed}" for each in plan["decoders"] for seed in plan["seeds"]]
     for kind in row.pictures:
@@ -158,9 +166,22 @@ def circumstances(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
             about["busy_machine"] |= busy
             if machine not in about["hardware"]:
                 about["hardware"] += f"; {machine}"
-    folder.mkdir(parents=True, exist_ok=True)
-    write_json(file, about)
-    return {key: value for key, value in about.items() if key != "finished"}
+    return about
+
+
+def record(name: str, folder: Path, overrides: list[str], busy: bool) -> None:
+    row = ROWS[name]
+    given = {key: value for key, _, value in (each.partition("=") for each in overrides)}
+    refuse_other_runs(row, folder, given)
+    machine = hardware(choose_device(given.get("trainer.device", "auto")))
+    about = circumstances(folder, machine, busy)
+    keep = partial(write_json, folder / CIRCUMSTANCES, dict(about))
+    about.pop("finished", None)
+    result = (compare if row.compares else train_and_score)(name, row, folder, overrides, keep)
+    if row.compares:  # every command times the decoders afresh
+        result["timed_on"] = machine + (", busy with other work" if busy else "")
+    write_json(RESULTS / f"{name}.json", about | result)
+    write_json(folder / CIRCUMSTANCES, about | {"finished": True})
 
 
 def main() -> None:
@@ -170,18 +191,12 @@ def main() -> None:
     parser.add_argument("--run-dir", type=Path, help="default: runs/ROW")
     parser.add_argument("--busy", action="store_true", help="mark the time as an upper bound")
     arguments = parser.parse_intermixed_args()
-    name, row = arguments.row, ROWS[arguments.row]
-    folder = (arguments.run_dir or Path("runs", name)).expanduser()
-    given = {key: value for key, _, value in (each.partition("=") for each in arguments.overrides)}
-    refuse_other_runs(row, folder, given)
-
-    machine = hardware(choose_device(given.get("trainer.device", "auto")))
-    about = circumstances(folder, machine, arguments.busy)
-    result = (compare if row.compares else train_and_score)(name, row, folder, arguments.overrides)
-    if row.compares:  # every command times the decoders afresh
-        result["timed_on"] = machine + (", busy with other work" if arguments.busy else "")
-    write_json(RESULTS / f"{name}.json", about | result)
-    write_json(folder / CIRCUMSTANCES, about | {"finished": True})
+    try:
+        named = (arguments.run_dir or Path("runs", arguments.row)).expanduser()
+        with run_folder.locked(named) as folder:
+            record(arguments.row, folder, arguments.overrides, arguments.busy)
+    except UserError as error:
+        sys.exit(f"Error: {error}")
     zoo_page.write()
 
 

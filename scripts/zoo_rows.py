@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_module
-
+from unpoolx.api.config import compose
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.resuming import changes_to_result
 
@@ -38,8 +37,7 @@ class ZooRow:
         return ("view_interpolation", "class_interpolation") if self.section == "generator" else ()
 
     def config(self) -> Config:
-        with initialize_config_module("unpoolx.configs", version_base="1.3"):
-            return resolved(compose("compare" if self.compares else "train", self.overrides))
+        return resolved(compose("compare" if self.compares else "train", self.overrides))
 
     def departures(self, saved: Config) -> list[str]:
         """How a run's config differs from this row's, but for where its files lay."""

@@ -105,7 +105,7 @@ def test_takes_a_step(choice):
         stream = TrainingBatches(
             task, world, 0, range(1), 0, settings.batch_size, settings.accumulate
         )
-        terms = trainer.stepper.step(stream.make(0), 0)
+        terms = trainer.train_step(stream.make(0), 0)
         assert 0 < sum(terms.values()) < float("inf")
         after = list(trainer.model.parameters())
         assert all(parameter.isfinite().all() for parameter in after)

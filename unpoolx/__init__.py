@@ -4,16 +4,49 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unpoolx import models, ops
+    from unpoolx import data, models, ops
+    from unpoolx.api.evaluation import evaluate
+    from unpoolx.api.prediction import predict
+    from unpoolx.api.training import Run, train
     from unpoolx.engine.checkpoint import load
+    from unpoolx.errors import UserError
+    from unpoolx.fusion import accelerate
+    from unpoolx.registry import register
 
-__all__ = ["load", "models", "ops"]
+__all__ = [
+    "Run",
+    "UserError",
+    "accelerate",
+    "data",
+    "evaluate",
+    "load",
+    "models",
+    "ops",
+    "predict",
+    "register",
+    "train",
+]
+
+_HOMES = {
+    "Run": "api.training",
+    "UserError": "errors",
+    "accelerate": "fusion",
+    "evaluate": "api.evaluation",
+    "load": "engine.checkpoint",
+    "predict": "api.prediction",
+    "register": "registry",
+    "train": "api.training",
+}
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that `unpoolx.ops` costs torch alone and a mistyped command answers at once.
-    if name == "load":
-        return importlib.import_module("unpoolx.engine.checkpoint").load
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"unpoolx.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"unpoolx.{name}")
     raise AttributeError(f"module 'unpoolx' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -30,11 +30,6 @@ def parse(kind: type[Settings], section: str, values: Mapping[str, Any]) -> Sett
     return cast(Settings, OmegaConf.to_object(typed))
 
 
-def escape(text: str) -> str:
-    """`text` as a config value that is no interpolation."""
-    return text.replace("${", r"\${")
-
-
 def require(
     key: str,
     value: object,

@@ -25,14 +25,14 @@ def test_any_folder_name_trains_resumes_and_scores(train, tmp_path, monkeypatch,
 
 def test_commas_sweep_over_paths_unless_they_are_one_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert prepare("eval", ["-m", "checkpoint=a b,c"])[1][1] == "checkpoint='a b','c'"
+    assert prepare("eval", ["-m", "checkpoint=a b,c"])[1] == "checkpoint='a b','c'"
     (tmp_path / "a b,c").mkdir()
-    assert prepare("eval", ["-m", "checkpoint=a b,c"])[1][1] == "checkpoint='a b,c'"
+    assert prepare("eval", ["-m", "checkpoint=a b,c"])[1] == "checkpoint='a b,c'"
 
 
 def test_hydras_own_syntax_is_left_alone():
     arguments = ["-m", "seed=range(3)", "optim.lr=1e-3,1e-2", "task.size=[4,5]", "out='a b'"]
-    assert prepare("train", arguments) == ("train", arguments)
+    assert prepare("train", arguments) == arguments
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_hydras_own_syntax_is_left_alone():
 )
 def test_names_need_only_the_shells_quoting(argument, value, monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
-    (protected,) = prepare("train", [argument])[1]
+    (protected,) = prepare("train", [argument])
     assert OverridesParser.create().parse_override(protected).value() == value
 
 

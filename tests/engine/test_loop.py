@@ -12,7 +12,7 @@ import unpoolx
 from unpoolx import data
 from unpoolx.commands.main import run_command
 from unpoolx.engine import run_folder
-from unpoolx.engine.stepper import Stepper
+from unpoolx.engine.train_step import TrainStep
 from unpoolx.errors import UserError
 from unpoolx.tasks.segmentation import Segmentation
 
@@ -65,14 +65,14 @@ def test_accumulated_batches_give_the_update_of_one_large_batch(train, finished_
 
 
 def test_a_loss_that_is_not_finite_spares_the_checkpoint(tiny, refusal, tmp_path, monkeypatch):
-    real_step = Stepper.step
+    real_step = TrainStep.__call__
 
     def step(self, batches, number):
         if number == 2:
             self.model.classifier.bias.data[0] = torch.nan
         return real_step(self, batches, number)
 
-    monkeypatch.setattr(Stepper, "step", step)
+    monkeypatch.setattr(TrainStep, "__call__", step)
     message = refusal("train", *tiny, "trainer.checkpoint_every=1", f"run_dir={tmp_path}")
     assert "The loss is nan at step 3" in message
     assert torch.load(tmp_path / "last.pt")["step"] == 2
@@ -85,7 +85,7 @@ def test_weights_that_are_not_finite_are_never_saved(tiny, refusal, tmp_path):
 
 
 def test_running_out_of_memory_says_what_to_lower(tiny, refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr(Stepper, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(TrainStep, "__call__", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "Lower trainer.batch_size" in refusal("train", *tiny, f"run_dir={tmp_path}")
 
 

@@ -8,10 +8,10 @@ import sys
 import torch
 
 from unpoolx.commands.main import run_command
-from unpoolx.engine.stepper import Stepper
+from unpoolx.engine.train_step import TrainStep
 
 mishap, moment, *overrides = sys.argv[1:]
-take_step, save = Stepper.step, torch.save
+take_step, save = TrainStep.__call__, torch.save
 
 
 def die_halfway(content, file):
@@ -34,5 +34,5 @@ def step(self, batches, number):
 
 
 if __name__ == "__main__":
-    Stepper.step = step
+    TrainStep.__call__ = step
     run_command("train", overrides)

@@ -14,6 +14,7 @@ from unpoolx.data.folder.survey import in_parallel
 from unpoolx.data.sets.folder import FolderSplit
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine.build import Config, arguments, resolved
+from unpoolx.engine.run_folder import require_not_of_a_run
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
 
@@ -80,6 +81,8 @@ def _outputs(out: object, sheet: object) -> tuple[Path | None, Path]:
     report = Path(str(out)).expanduser() if out else None
     if report and (report.is_dir() or report.suffix.lower() != ".json"):
         raise UserError(f"out={report} is not a JSON file. Give a name that ends in .json.")
+    if report:
+        require_not_of_a_run(report)
     default = (report or Path("check-data")).with_suffix("")
     picture = Path(str(sheet or f"{default}-sheet.png")).expanduser()
     if picture.suffix.lower() != ".png":

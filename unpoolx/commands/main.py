@@ -1,5 +1,6 @@
 """The entry point of every command: Hydra composes the config, and mistakes end in a message."""
 
+import argparse
 import functools
 import importlib
 import io
@@ -13,7 +14,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from unpoolx.commands.failures import explain
+from unpoolx.api.config import own_hydra
+from unpoolx.api.failures import explain
 from unpoolx.commands.overrides import prepare
 from unpoolx.engine.allocator import bound_plan_caches, keep_heap_pages
 from unpoolx.errors import unknown_choice
@@ -41,32 +43,42 @@ def main() -> None:
         sys.exit(f"Error: {unknown_choice('command', name, COMMANDS)}")
 
 
-def run_command(name: str, arguments: list[str] | None = None) -> None:
+def run_command(name: str, arguments: list[str] | None = None, **hooks: object) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     module, argv = name.replace("-", "_"), sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands exceptions to us, where Hydra would print them
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not end a run in an ASCII log
         sys.stdout.reconfigure(errors="backslashreplace")
-    config_name, overrides = module, arguments
+    if sys.version_info >= (3, 14):  # it checks each help text, and one of Hydra 1.3's is no string
+        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    overrides = arguments
     try:
-        config_name, overrides = prepare(module, arguments)
+        overrides = prepare(module, arguments)
         sys.argv = [argv[0], *overrides]
-        job = functools.update_wrapper(functools.partial(_job, module), _job)
-        hydra.main("pkg://unpoolx.configs", config_name, version_base="1.3")(job)()
+        job = functools.update_wrapper(functools.partial(_job, module, hooks), _job)
+        with own_hydra(module, overrides, _config_dir(arguments)) as config_name:
+            hydra.main("pkg://unpoolx.configs", config_name, version_base="1.3")(job)()
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
     except Exception as error:
-        sys.exit(_message(error, config_name, overrides))
+        sys.exit(_message(error, module, overrides))
     finally:
         sys.argv = argv
 
 
-def _job(module: str, config: DictConfig) -> object:
+def _config_dir(arguments: list[str]) -> str | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd")
+    flags = [each for each in arguments if each != "-c"]  # Hydra's --cfg, not a short -cd
+    return parser.parse_known_args(flags)[0].config_dir
+
+
+def _job(module: str, hooks: dict[str, object], config: DictConfig) -> object:
     keep_heap_pages()
     bound_plan_caches()
     try:
-        return importlib.import_module(f"unpoolx.commands.{module}").run(config)
+        return importlib.import_module(f"unpoolx.commands.{module}").run(config, **hooks)
     except Exception as error:
         message = _message(error, module, [])
         if HydraConfig.get().mode != RunMode.MULTIRUN:
@@ -75,8 +87,8 @@ def _job(module: str, config: DictConfig) -> object:
         raise  # Hydra runs the sweep's other jobs, and fails at the end
 
 
-def _message(error: Exception, config_name: str, overrides: list[str]) -> str:
-    message = explain(error, config_name, overrides)
+def _message(error: Exception, command: str, overrides: list[str]) -> str:
+    message = explain(error, command, overrides)
     if message is None or os.environ.get("UNPOOLX_TRACEBACK"):
         raise error
     return f"Error: {message}"

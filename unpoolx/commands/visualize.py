@@ -13,8 +13,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unpoolx import data, models
+from unpoolx.api.config import typed_keys
 from unpoolx.checks import check_count
-from unpoolx.commands.overrides import typed_keys
+from unpoolx.commands.overrides import job_overrides
 from unpoolx.data.images import IMAGE_SUFFIXES, read_image
 from unpoolx.data.source import SegmentationSource
 from unpoolx.engine import checkpoint
@@ -116,7 +117,11 @@ def _split(config: Config, saved: Checkpoint | None) -> list[Reader]:
     own: Config = saved["data"] if saved else {"name": "scenes", "arguments": {}}
     name, given = config["data"].get("name", own["name"]), arguments(config["data"])
     if name == own["name"]:
-        typed = {key: value for key, value in given.items() if f"data.{key}" in typed_keys()}
+        typed = {
+            key: value
+            for key, value in given.items()
+            if f"data.{key}" in typed_keys(job_overrides())
+        }
         given = own["arguments"] | typed
     source = data.create(name, **given)
     if not isinstance(source, SegmentationSource):

@@ -40,7 +40,7 @@ def measure(trainers: dict[str, Trainer]) -> dict[str, Costs]:
 
     def step(trainer: Trainer) -> None:
         trainer.optimiser.set_rate(0)  # trained weights stay as they are: sparsity changes speed
-        trainer.stepper.step(batches, trainer.steps)
+        trainer.train_step(batches, trainer.steps)
 
     @torch.no_grad()
     @full_float32()

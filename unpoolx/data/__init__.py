@@ -1,23 +1,49 @@
-"""Data sets, label decoding and transforms. ``data=NAME`` is the source in ``sets/NAME.py``."""
+"""Data sets, label decoding and transforms. ``sets/`` has the built-in sets."""
 
-import importlib
-import pkgutil
+import pickle
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any
 
-from unpoolx.checks import check_choice, check_keywords
-from unpoolx.data import sets
-from unpoolx.data.source import Source
+import cloudpickle
+
+from unpoolx import plugins, registry
+from unpoolx.data.source import VOID, MaskedImages, SegmentationSource, Source
+from unpoolx.errors import UserError
+
+__all__ = ["VOID", "MaskedImages", "SegmentationSource", "create", "names"]
 
 
 def names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(sets.__path__))
+    return registry.names("data")
 
 
-def create(name: str, **arguments: Any) -> Source:
+def create(name: str, /, **arguments: Any) -> Source:
     """Open a data set. The arguments are the keys of its config, and plain values."""
-    check_choice("data set", name, names())
-    source_class = importlib.import_module(f"{sets.__name__}.{name}").SOURCE
-    check_keywords(f"{name} argument", arguments, source_class)
-    source: Source = source_class(**arguments)
+    if "root" not in registry.keywords("data", name) and arguments.get("root") is None:
+        arguments.pop("root", None)  # the commands that read a checkpoint offer it to every set
+    source = registry.lookup("data", name)(**registry.bind("data", name, arguments))
+    if not isinstance(source, Source) or not hasattr(source, "class_names"):
+        raise UserError(
+            f"The data set {name} must be an unpoolx.data.SegmentationSource that sets its "
+            "class_names. docs/extending.md shows one."
+        )
     source.name, source.arguments = name, arguments | source.decisions()
+    if isinstance(source, SegmentationSource) and not hasattr(source, "class_colours"):
+        from unpoolx.data.sets.voc import palette_colour
+
+        source.class_colours = [palette_colour(k) for k in range(len(source.class_names))]
+    if not registry.is_built_in(type(source)):
+        ForkingPickler.register(type(source), _for_worker)
     return source
+
+
+def _for_worker(source: Source) -> tuple[Any, ...]:
+    """A spawned worker cannot import a class of a plugin file or of a notebook by its name."""
+    return _in_worker, (plugins.files, cloudpickle.dumps(source))
+
+
+def _in_worker(files: list[Path], pickled: bytes) -> Source:
+    for file in files:
+        plugins.import_file(file)
+    return pickle.loads(pickled)

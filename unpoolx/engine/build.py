@@ -6,7 +6,8 @@ import torch
 from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
-from unpoolx import data, models, tasks
+from unpoolx import data, models, registry, tasks
+from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
@@ -15,6 +16,7 @@ from unpoolx.tasks.task import Task
 Config = dict[str, Any]
 
 MAX_SEED = 2**63
+DEFAULT_DECODER = "switch"
 
 
 def arguments(section: Config) -> Config:
@@ -22,7 +24,20 @@ def arguments(section: Config) -> Config:
 
 
 def resolved(config: DictConfig) -> Config:
-    return cast(Config, OmegaConf.to_container(config, resolve=True))
+    plain = cast(Config, OmegaConf.to_container(config, resolve=True))
+    for section in ("trainer", "optim", "schedule", "task"):
+        refuse_interpolations(section, plain.get(section))
+    return plain
+
+
+def refuse_interpolations(section: str, values: object) -> None:
+    """OmegaConf checks the types of these settings, and would resolve stored text as it did so."""
+
+    def check(text: str) -> None:
+        if "${" in text:
+            raise UserError(f"No key of {section} can be the text {text!r}.")
+
+    map_text(check, values)
 
 
 def merged(config: DictConfig, *changes: Config | DictConfig) -> DictConfig:
@@ -46,8 +61,19 @@ def build_task(config: Config, data_arguments: Config | None = None) -> Task:
 def build_model(config: Config, task: Task) -> Model:
     require_seed(config["seed"])
     torch.manual_seed(config["seed"])
-    chosen = arguments(config["model"]) | {"decoder": config["decoder"]["name"]}
-    model = models.create(config["model"]["name"], **chosen | task.model_arguments())
+    name, decoder = config["model"]["name"], config["decoder"]
+    taken = registry.keywords("model", name)
+    chosen = {"decoder": decoder if arguments(decoder) else decoder["name"]}
+    decided = task.model_arguments()
+    if "**" not in taken or "num_classes" in taken:  # or else it hands them all to another model
+        decided = {key: value for key, value in decided.items() if key in taken}
+        if "decoder" not in taken and chosen["decoder"] == DEFAULT_DECODER:
+            chosen = {}
+        elif "decoder" not in taken and "**" not in taken:
+            raise UserError(
+                f"{name} takes no decoder argument, so it cannot use {decoder['name']}."
+            )
+    model = models.create(name, **chosen | arguments(config["model"]) | decided)
     if model.task != config["task"]["name"]:
         raise UserError(f"{model.name} does {model.task}. Leave out task=.")
     return model

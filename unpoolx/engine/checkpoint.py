@@ -36,8 +36,8 @@ def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
         "data": {
             "name": source.name,
             "arguments": source.arguments,
-            "class_names": list(source.class_names),
-            "class_colours": [list(colour) for colour in getattr(source, "class_colours", ())],
+            "class_names": [str(name) for name in source.class_names],
+            "class_colours": [[*map(int, each)] for each in getattr(source, "class_colours", ())],
         },
     }
 
@@ -144,10 +144,13 @@ def load_weights(model: Model, checkpoint: Checkpoint) -> None:
 
 def build_model(checkpoint: Checkpoint) -> Model:
     arguments = dict(checkpoint["model"]["arguments"])
-    arguments.pop("pretrained", None)  # a checkpoint never makes us fetch or open another file
+    # A checkpoint never makes us fetch or open another file.
+    if "pretrained" in arguments:
+        arguments["pretrained"] = False
     with torch.random.fork_rng(devices=[]):
         model = models.create(checkpoint["model"]["name"], **arguments)
     load_weights(model, checkpoint)
+    model.class_names = list(checkpoint["data"].get("class_names", ()))
     return model.float().eval()
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -13,14 +14,14 @@ from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Abandoned, Evaluator
-from unpoolx.engine.journal import Journal, Progress, curve_values
+from unpoolx.engine.logger import Logger, Progress, curve_values
 from unpoolx.engine.optimiser import Optimiser, OptimiserSettings
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.schedule import Schedule
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.stepper import Stepper
 from unpoolx.engine.stopping import Stop
+from unpoolx.engine.train_step import TrainStep
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
@@ -31,7 +32,7 @@ from unpoolx.tasks.task import Scores, Task, Tensors
 class Trainer:
     """Random numbers are seeded afresh for each sample and step, so none need saving."""
 
-    journal: Journal
+    logger: Logger
 
     def __init__(self, config: Config, task: Task, model: Model, world: World) -> None:
         self.config, self.task, self.model, self.world = config, task, model, world
@@ -50,7 +51,7 @@ class Trainer:
         self.steps = settings.steps(task.training_size())
         place(model, world, settings.channels_last)
         self.optimiser = Optimiser(model, parse(OptimiserSettings, "optim", config["optim"]))
-        self.stepper = Stepper(model, task, self.optimiser, settings, world)
+        self.train_step = TrainStep(model, task, self.optimiser, settings, world)
         self.progress = Progress(epoch_size=task.training_size())
 
     def restore(self, saved: Checkpoint) -> None:
@@ -58,17 +59,22 @@ class Trainer:
         training = saved["training"]
         self.optimiser.restore(training["optimiser"])
         if training["scaler"]:
-            self.stepper.scaler.load_state_dict(training["scaler"])
+            self.train_step.scaler.load_state_dict(training["scaler"])
         self.progress = Progress(**training["progress"])
         before, now = self.progress.epoch_size, self.task.training_size()
         if before not in (None, now):
             print(f"Warning: the training samples have changed, from {before} to {now}.")
         self.progress.epoch_size = now
 
-    def run(self, folder: Path, stop: Stop) -> bool:
-        """Train to the end, or until `stop` says so. Returns whether the run is finished."""
+    def run(self, folder: Path, stop: Stop, before_writing: Callable[[], None]) -> bool:
+        """Train to the end, or until `stop` says so. Returns whether the run is finished.
+
+        Nothing is written before a step has succeeded, so a mistake that only a step shows
+        changes no file.
+        """
+        self._before_writing = before_writing
         progress, settings = self.progress, self.settings
-        self.journal = Journal(folder, progress, self.world.is_main)
+        self.logger = Logger(folder, progress, self.world.is_main)
         remaining = range(progress.step, self.steps)
         loader = self._batches(remaining, progress.samples, settings.accumulate).load(
             self.workers, pin=self.world.device.type == "cuda"
@@ -100,16 +106,17 @@ class Trainer:
         progress = self.progress
         rate = self.optimiser.set_rate(self.schedule(progress.step, self.steps))
         self._seed_step()
-        terms = self.world.sum(self.stepper.step(batches, progress.step))
+        terms = self.world.sum(self.train_step(batches, progress.step))
         loss = sum(terms.values())
         progress.step += 1
         progress.samples += self.settings.samples_per_step
         progress.loss_sum += loss
         if not math.isfinite(loss):
             raise self._diverged(f"The loss is {loss}")
+        self._before_writing()
         if progress.step % self.settings.log_every == 0 or progress.step in (1, self.steps):
             parts = terms if len(terms) > 1 else {}
-            self.journal.scalars("train", {"loss": loss, "learning_rate": rate} | parts)
+            self.logger.scalars("train", {"loss": loss, "learning_rate": rate} | parts)
         return loss
 
     def _seed_step(self) -> None:
@@ -133,7 +140,7 @@ class Trainer:
             return False
         scores = self._score(stop)
         pictures = self.evaluator.pictures(self.model, "val") if self.world.is_main else {}
-        self.journal.validation(scores, pictures)
+        self.logger.validation(scores, pictures)
 
         loss = progress.loss_sum / (progress.step - progress.validated_step)
         progress.history.append({"step": progress.step, "train_loss": loss} | curve_values(scores))
@@ -160,7 +167,7 @@ class Trainer:
     @torch.no_grad()
     def _settle_statistics(self, stop: Stop) -> None:
         settings, step = self.settings, self.progress.step
-        if settings.batch_norm == "frozen" or not self.stepper.norm_layers:
+        if settings.batch_norm == "frozen" or not self.train_step.norm_layers:
             return
         if settings.batch_norm == "recompute":
             epoch = math.ceil(self.task.training_size() / settings.batch_size)
@@ -170,7 +177,7 @@ class Trainer:
             self._seed_step()
             with closing(loader), batch_norm.recomputing(self.model):
                 for (batch,) in loader:
-                    self.stepper.forward(self.model, batch)
+                    self.train_step.forward(self.model, batch)
                     if self.world.any(stop.signalled()):
                         raise Abandoned
         batch_norm.share_statistics(self.model, self.world)
@@ -181,13 +188,14 @@ class Trainer:
             "config": self.config,
             "progress": self.progress.plain(),
             "optimiser": self.optimiser.state(),
-            "scaler": self.stepper.scaler.state_dict(),
+            "scaler": self.train_step.scaler.state_dict(),
         }
         self._save(LAST, scores, training=training)
         self._save_metrics()
 
     def _save_metrics(self) -> None:
-        self.world.on_main(lambda: self.journal.save(self.steps, self.task.monitor))
+        self._before_writing()
+        self.world.on_main(lambda: self.logger.save(self.steps, self.task.monitor))
 
     def _save(self, name: str, scores: Scores | None, **more: object) -> None:
         def write() -> None:
@@ -195,13 +203,14 @@ class Trainer:
             if not all(tensor.isfinite().all() for tensor in content["weights"].values()):
                 raise self._diverged("The weights are not finite")
             moment = {"step": self.progress.step, "scores": scores}
-            checkpoint.write(self.journal.folder / name, content | moment | more)
+            checkpoint.write(self.logger.folder / name, content | moment | more)
 
+        self._before_writing()
         self.world.on_main(write)
 
     def _diverged(self, symptom: str) -> UserError:
         return UserError(
             f"{symptom} at step {self.progress.step}, so training has stopped. The checkpoints in "
-            f"{self.journal.folder} are from before that. Resume with a lower optim.lr, with "
+            f"{self.logger.folder} are from before that. Resume with a lower optim.lr, with "
             "trainer.clip_grad_norm=1 or with trainer.precision=float32."
         )

@@ -1,9 +1,17 @@
 """What may change when a run is resumed."""
 
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
+from unpoolx import registry, tasks
+from unpoolx.checks import check_choice
+from unpoolx.data.augment import Augmentation
 from unpoolx.engine.build import Config
+from unpoolx.engine.interpolation import map_text
+from unpoolx.engine.optimiser import OptimiserSettings
+from unpoolx.engine.schedule import Schedule
+from unpoolx.engine.settings import TrainerSettings
 from unpoolx.errors import UserError
 
 # Keys, or whole sections, that say what the run is. The data may move, but not change.
@@ -45,8 +53,21 @@ def is_location(key: str) -> bool:
     return key.endswith("root")
 
 
+def defaults(config: Config) -> Config:
+    """By dotted key, the value in code: what a run has for a key that came after its release."""
+    check_choice("task", config["task"]["name"], tasks.NAMES)
+    parts = {kind: registry.lookup(kind, config[kind]["name"]) for kind in ("model", "data")}
+    parts |= {"trainer": TrainerSettings, "optim": OptimiserSettings, "schedule": Schedule}
+    parts["task"] = importlib.import_module(f"unpoolx.tasks.{config['task']['name']}").TASK
+    parts["augment"] = parts["task.augment"] = Augmentation
+    found = {
+        key: registry.plain_defaults(registry.keywords_of(each)) for key, each in parts.items()
+    }
+    return dict(_flatten(map_text(str, found)))  # tuples become lists
+
+
 def _changes(saved: Config, config: Config) -> Iterator[tuple[str, str]]:
-    before = dict(_flatten(saved))
+    before = defaults(saved) | dict(_flatten(saved))
     for key, value in _flatten(config):
         if before.get(key) != value:
             yield key, f"{key} from {before.get(key)} to {value}"

@@ -2,9 +2,11 @@
 
 import errno
 import itertools
+import os
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -12,18 +14,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from unpoolx.engine.interpolation import without_resolvers
 from unpoolx.errors import UserError
 from unpoolx.files import write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
-FIRST_STAGE = "first_stage"
+FIRST_STAGE, LOCK, RUNS = "first_stage", ".lock", Path("runs")
+
+_holders: dict[tuple[int, Path], int] = {}  # the thread that holds each folder in each process
 
 
 def fresh_folder(label: str) -> Path:
     """A new folder under runs/. Making it is the claim, so simultaneous runs get one each."""
     stem = f"{label}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
     for attempt in itertools.count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
+        folder = RUNS / (stem if attempt == 1 else f"{stem}_{attempt}")
         try:
             folder.mkdir(parents=True)
             break
@@ -34,8 +39,6 @@ def fresh_folder(label: str) -> Path:
 
 
 def require_unused(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"run_dir {folder} is a file. Name a new or empty folder.")
     if any((folder / name).exists() for name in (CONFIG, METRICS, LAST, BEST)):
         raise UserError(
             f"{folder} already holds a run, which is left as it is. Continue it with resume= in "
@@ -43,21 +46,73 @@ def require_unused(folder: Path) -> None:
         )
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out. The system frees the lock however this process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as file:
-        if sys.platform != "win32":
-            import fcntl
+def require_not_of_a_run(out: Path) -> None:
+    """Refuse an output that would take the place of a file that a run needs."""
+    real = out.resolve()
+    if real.name in (CONFIG, METRICS, LOCK) and any(
+        (real.parent / name).exists() for name in (LAST, BEST, FIRST_STAGE, LOCK)
+    ):
+        raise UserError(f"out={out} belongs to the run in {real.parent}. Name another file.")
 
+
+@contextmanager
+def locked(folder: Path | None, label: str = "run") -> Iterator[Path]:
+    """Keep other processes and threads out of `folder`, or of a fresh one.
+
+    Take this before reading anything there. It leaves no trace, not even an empty folder.
+    """
+    place = folder or RUNS
+    if place.exists() and not place.is_dir():
+        raise UserError(f"run_dir {place} is a file. Name a new or empty folder.")
+    made = [each for each in (place, *place.parents) if not each.exists()]
+    if folder is None:
+        folder = fresh_folder(label)
+        made.insert(0, folder)
+    key, thread = (os.getpid(), folder.resolve()), threading.get_ident()
+    if _holders.get(key) == thread:
+        yield folder
+        return
+    if _holders.setdefault(key, thread) != thread:  # the system's lock is for a whole process
+        raise UserError(f"Another thread is training in {folder}.")
+    try:
+        with _locked_file(folder):
+            yield folder
+    finally:
+        del _holders[key]
+        for each in made:
+            with suppress(OSError):
+                each.rmdir()
+
+
+@contextmanager
+def _locked_file(folder: Path) -> Iterator[None]:
+    """The system frees the lock however this process ends."""
+    path = folder.absolute() / LOCK
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        is_new = not path.exists()
+        with path.open("a") as file:
+            if sys.platform != "win32":
+                import fcntl
+
+                try:
+                    # Not flock: loader workers would inherit that, and hold it after a kill -9.
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError as error:  # other errors mean a file system that has no locks
+                    if error.errno in (errno.EACCES, errno.EAGAIN):
+                        raise UserError(f"Another process is training in {folder}.") from error
             try:
-                # Not flock: loader workers would inherit that, and hold it after a kill -9.
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:  # other errors mean a file system that has no locks
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    raise UserError(f"Another process is training in {folder}.") from error
-        yield
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:  # its last holder removed it after we had opened it
+                continue
+            try:
+                yield
+            finally:
+                if is_new:
+                    with suppress(OSError):
+                        path.unlink()
+            return
 
 
 def write_config(folder: Path, config: DictConfig) -> None:
@@ -78,10 +133,14 @@ def find_run(path: str) -> Path:
 
 
 def read_config(folder: Path) -> DictConfig:
+    """The run's config as data: its keys may refer to each other, but no resolver will run."""
     try:
-        config = OmegaConf.load(folder / CONFIG)
-    except (YAMLError, OmegaConfBaseException, UnicodeError) as error:
+        stored = OmegaConf.to_container(OmegaConf.load(folder / CONFIG))
+    except (YAMLError, OmegaConfBaseException, UnicodeError, RecursionError) as error:
         raise UserError(f"{folder / CONFIG} is not valid YAML: {error}") from error
-    if not isinstance(config, DictConfig) or not {"model", "data", "trainer"} <= set(config):
+    sections = ("model", "data", "task", "trainer")
+    if not isinstance(stored, dict) or not all(isinstance(stored.get(s), dict) for s in sections):
         raise UserError(f"{folder / CONFIG} is not the config of an unpoolx run.")
-    return config
+    for key in ("hydra", "defaults"):  # these would configure Hydra
+        stored.pop(key, None)
+    return OmegaConf.create(without_resolvers(stored))

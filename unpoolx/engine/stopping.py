@@ -16,6 +16,11 @@ class Stop:
         self._signalled_at = 0.0
         self._deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
 
+    def pass_on_signal(self) -> None:
+        """Let the process's own handler act on the signal that was held back for saving."""
+        if self.signal is not None:
+            signal.raise_signal(self.signal)
+
     def signalled(self) -> bool:
         return self.signal is not None
 
@@ -26,7 +31,12 @@ class Stop:
     def catching_signals(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
         kinds = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-        previous = {kind: signal.signal(kind, self._note) for kind in kinds}
+        # None is a handler from outside Python, which could not be put back.
+        previous = {
+            kind: signal.signal(kind, self._note)
+            for kind in kinds
+            if signal.getsignal(kind) is not None
+        }
         try:
             yield
         finally:

@@ -1,6 +1,8 @@
 """A training run from its config to its folder: new, resumed, fine-tuned or in two stages."""
 
-from contextlib import ExitStack
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +14,13 @@ from unpoolx.engine.build import Config, build_model, build_task, merged, resolv
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
+from unpoolx.engine.interpolation import escape
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import is_location, report_changes
 from unpoolx.engine.run_folder import CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
-from unpoolx.settings import escape
 from unpoolx.tasks.task import Scores
 
 
@@ -30,40 +32,70 @@ class Outcome:
     best: Scores | None
 
 
-def train(config: DictConfig, world: World, stop: Stop) -> Outcome:
-    plain = resolved(config)
-    resumed = plain["resume"] is not None
-    # A name with the time in it, as a sweep's has, differs from rank to rank.
-    named = world.on_main(lambda: plain["resume"] or plain["run_dir"])
-    folder = Path(str(named)).expanduser() if named else None
-    saved = None
-    if folder and resumed:
-        saved = _read_last(folder)
-    elif folder:
-        world.on_main(lambda: run_folder.require_unused(folder))
+@dataclass
+class Stage:
+    config: DictConfig
+    folder: Path
+    trainer: Trainer
 
-    # Whatever can be refused is, before a folder is claimed.
-    trainer = _resumed_trainer(plain, saved, world) if saved else _new_trainer(plain, world)
-    label = f"{plain['model']['name']}_{plain['data']['name']}"
-    home = folder or world.on_main(lambda: run_folder.fresh_folder(label))
+
+@contextmanager
+def holding(folder: Path | None, world: World, label: str = "run") -> Iterator[Path]:
+    """The main rank's lock, and its folder: a name with the time in it differs among ranks."""
     with ExitStack() as lock:
+        yield world.on_main(lambda: lock.enter_context(run_folder.locked(folder, label)))
 
-        def claim() -> None:
-            lock.enter_context(run_folder.locked(home))
-            if not resumed:
-                run_folder.require_unused(home)
-            run_folder.write_config(home, merged(config, {"run_dir": None, "resume": None}))
 
-        world.on_main(claim)
-        if plain["first_stage"] and not saved:
+def train(
+    config: DictConfig,
+    folder: Path,
+    world: World,
+    stop: Stop,
+    on_start: Callable[[], None] = lambda: None,
+) -> Outcome:
+    """Train in `folder`, which the caller holds. `on_start` comes before the first write."""
+    with ExitStack() as locks:
+        stages = _prepare(config, folder, world, locks)
+        configs = {stage.folder: stage.config for stage in reversed(stages)}
+
+        def write_configs() -> None:
+            on_start()
+            for place, own in configs.items():
+                run_folder.write_config(place, merged(own, {"run_dir": None, "resume": None}))
+
+        before_writing = functools.cache(lambda: world.on_main(write_configs))
+        last = stages[-1].trainer
+        if len(stages) > 1:
             print("First stage")
-            if not train(_first_stage_config(config, home), world, stop).finished:
-                return Outcome(home, False, trainer.evaluator, None)
-            print("Second stage, from the first stage's weights.")
-            print(start_from(trainer.model, checkpoint.read(home / FIRST_STAGE / LAST)))
-        _announce(trainer, home)
-        finished = trainer.run(home, stop)
-    return Outcome(home, finished, trainer.evaluator, trainer.progress.best)
+        while stages:
+            stage = stages.pop(0)
+            _announce(stage.trainer, stage.folder)
+            if not (finished := stage.trainer.run(stage.folder, stop, before_writing)):
+                break
+            if stages:
+                print("Second stage, from the first stage's weights.")
+                print(start_from(stages[0].trainer.model, checkpoint.read(stage.folder / LAST)))
+    return Outcome(folder, finished, last.evaluator, last.progress.best)
+
+
+def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -> list[Stage]:
+    """The stages that are left, in order. Whatever any of them refuses, it refuses here."""
+    plain, saved = resolved(config), None
+    if plain["resume"] is None:
+        for place in (folder, folder / FIRST_STAGE):
+            world.on_main(functools.partial(run_folder.require_unused, place))
+    else:
+        saved = _read_last(folder)
+    trainer = _resumed_trainer(plain, saved, world) if saved else _new_trainer(plain, world)
+    earlier = []
+    if plain["first_stage"] and not saved:
+        inner = locks.enter_context(holding(folder / FIRST_STAGE, world))
+        earlier = _prepare(_first_stage_config(config, inner), inner, world, locks)
+        first = earlier[-1].trainer  # its weights are to fit; the trained ones will replace them
+        start_from(
+            trainer.model, checkpoint.describe(first.model, plain["task"], first.task.source)
+        )
+    return [*earlier, Stage(config, folder, trainer)]
 
 
 def _read_last(folder: Path) -> Checkpoint | None:
@@ -108,8 +140,7 @@ def _resumed_trainer(config: Config, saved: Checkpoint, world: World) -> Trainer
     return trainer
 
 
-def _first_stage_config(config: DictConfig, home: Path) -> DictConfig:
-    folder = home / FIRST_STAGE
+def _first_stage_config(config: DictConfig, folder: Path) -> DictConfig:
     location = escape(str(folder))
     resume = location if (folder / CONFIG).exists() else None
     own = {"run_dir": location, "resume": resume, "note": None}
@@ -126,11 +157,11 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         batch += f" ({settings.accumulate} batches of {settings.batch_size})"
     if world.size > 1:
         batch += f", the global batch of {world.size} processes"
-    precision = str(trainer.stepper.precision).removeprefix("torch.")
+    precision = str(trainer.train_step.precision).removeprefix("torch.")
+    decoder = f"{trainer.config['decoder']['name']} decoder, " * ("decoder" in model.arguments)
     lines = [
         trainer.config["note"],
-        f"Model: {model.name}, {trainer.config['decoder']['name']} decoder, "
-        f"{parameters:,} parameters",
+        f"Model: {model.name}, {decoder}{parameters:,} parameters",
         f"Data: {source.name}, {trainer.task.training_size()} training and "
         f"{trainer.evaluator.size('val')} validation samples.{made_up if source.generated else ''}",
         source.note,

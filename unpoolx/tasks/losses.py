@@ -14,8 +14,7 @@ from unpoolx import registry
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.ops.fused.loss import summed_cross_entropy
-
-Choice = str | dict[str, Any]  # a name, or {"name": ..., **keyword arguments}
+from unpoolx.registry import Choice
 
 
 @registry.register("loss", "cross_entropy")
@@ -35,12 +34,12 @@ class Loss:
     """One term of the training loss, as a sum that adds up over batches and ranks."""
 
     def __init__(self, choice: Choice, class_weights: Tensor) -> None:
-        options = dict(choice) if isinstance(choice, dict) else {"name": choice}
-        self.name = options.pop("name", None)
+        options: dict[str, Any] = dict(choice) if isinstance(choice, dict) else {"name": choice}
+        self.name: str = options.pop("name", None)
         part = registry.lookup("loss", self.name)
         offered = {"class_weights": class_weights, "num_classes": len(class_weights)}
         options = registry.bind("loss", self.name, options, offered)
-        self.function = part
+        self.function, self.num_classes = part, len(class_weights)
         if inspect.isclass(part):
             self.function, options = part(**options), {}
         self.options = options
@@ -58,6 +57,12 @@ class Loss:
     def __call__(self, logits: Tensor, target: Tensor, count: Callable[[Tensor], float]) -> Tensor:
         """`count` gives a target's share of what the step's loss is averaged over."""
         function, options = self.function, self.options
+        wanted = [len(target), self.num_classes, *target.shape[1:]]
+        if list(logits.shape) != wanted:
+            raise UserError(
+                f"The model must return logits of shape {wanted}, with a plane of the image's "
+                f"size for each of its num_classes, not {list(logits.shape)}."
+            )
         if isinstance(function, nn.Module):
             function.to(logits.device)
         if isinstance(options.get("class_weights"), Tensor):

@@ -1,1 +1,1 @@
-"""One file a data set. Each names its `Source` class as ``SOURCE``."""
+"""One file a data set, which registers its `Source`."""

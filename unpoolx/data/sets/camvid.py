@@ -8,6 +8,7 @@ from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, images_in, pair_up
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.registry import register
 
 CLASSES = {
     "sky": (128, 128, 128),
@@ -57,6 +58,7 @@ def check_download(folder: Path) -> None:
         raise UserError("its labels differ from the published ones")
 
 
+@register("data", "camvid")
 class CamVid(SegmentationSource):
     def __init__(self, root: str | None = None) -> None:
         self.root = root
@@ -66,6 +68,3 @@ class CamVid(SegmentationSource):
         folder = obtain(self.root, "camvid", LAYOUT, [ARCHIVE], check_download)
         pairs = list_pairs(folder, name)
         return CachedPairs(pairs, CODES, SIZE) if name == "train" else FilePairs(pairs, CODES)
-
-
-SOURCE = CamVid

@@ -15,6 +15,7 @@ from unpoolx.data.roots import Layout, is_litter
 from unpoolx.data.views import View, ViewSource, resized
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
+from unpoolx.registry import register
 
 LAYOUT = Layout(
     "the rendered chairs",
@@ -41,6 +42,7 @@ def cut_out(render: np.ndarray) -> np.ndarray | None:
     return np.pad(planes, [(0, 0), *margins])
 
 
+@register("data", "chairs")
 class Chairs(ViewSource):
     """`models` is None for all of them, a count of the first by name, or a list of folder names."""
 
@@ -108,6 +110,3 @@ class Chairs(ViewSource):
         if planes is None:
             raise UserError(f"{view.path} is all white. Restore the file, or remove it.")
         return resized(planes, self.size)
-
-
-SOURCE = Chairs

@@ -7,6 +7,7 @@ from torchvision import datasets
 from unpoolx.data.pairs import FilePairs, WithheldTest, images_in, pair_up
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import VOID, MaskedImages
+from unpoolx.registry import register
 
 _LABELS = [label for label in datasets.Cityscapes.classes if label.id >= 0]
 CLASSES = {label.name: label.color for label in _LABELS if not label.ignore_in_eval}
@@ -29,6 +30,7 @@ def list_frames(folder: Path, kind: str, split: str, ending: str) -> dict[str, P
     return {stem.removesuffix(ending): path for stem, path in files.items()}
 
 
+@register("data", "cityscapes")
 class Cityscapes(WithheldTest):
     def __init__(self, root: str | None = None) -> None:
         self.root = root
@@ -45,6 +47,3 @@ class Cityscapes(WithheldTest):
         images = list_frames(folder, "leftImg8bit", name, "_leftImg8bit")
         labels = list_frames(folder, "gtFine", name, "_gtFine_labelIds")
         return FilePairs(pair_up(images, labels, LAYOUT), CODES)
-
-
-SOURCE = Cityscapes

@@ -9,6 +9,7 @@ from unpoolx.data.download import Archive, obtain
 from unpoolx.data.images import IMAGE_SUFFIXES, read_image
 from unpoolx.data.roots import Layout
 from unpoolx.data.views import View, ViewSource, resized
+from unpoolx.registry import register
 
 LAYOUT = Layout("COIL-20", markers=("obj*__*.*",), description="obj{1..20}__{0..71}.png")
 ARCHIVE = Archive(
@@ -24,6 +25,7 @@ def estimate_mask(grey: np.ndarray) -> np.ndarray:
     return ndimage.binary_fill_holes(grey > BACKDROP)
 
 
+@register("data", "coil20")
 class Coil20(ViewSource):
     channels = 1
 
@@ -51,6 +53,3 @@ class Coil20(ViewSource):
         # The photograph stays as it is: its backdrop is black enough, and the mask is an estimate.
         grey = read_image(view.path)[0].numpy()
         return resized(np.stack([grey, estimate_mask(grey) * np.uint8(255)]), self.size)
-
-
-SOURCE = Coil20

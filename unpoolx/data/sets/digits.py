@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 
 from unpoolx.checks import check_count
 from unpoolx.data.labelled import ImageSource, LabelledImages, refuse_root
+from unpoolx.registry import register
 
 SIDE, BOX = 28, 20  # as in MNIST, a digit fits a 20 px box in a 28 px image
 OVERSAMPLE = 4
@@ -70,6 +71,7 @@ class DigitSplit(LabelledImages):
         return draw_digit(self.labels[index], np.random.default_rng([self.seed, index + 1]))
 
 
+@register("data", "digits")
 class Digits(ImageSource[DigitSplit]):
     """A digit depends on its split and index alone, so every run sees the same data."""
 
@@ -91,6 +93,3 @@ class Digits(ImageSource[DigitSplit]):
 
     def open_split(self, name: str) -> DigitSplit:
         return DigitSplit(self.splits.index(name), self.lengths[name])
-
-
-SOURCE = Digits

@@ -19,6 +19,7 @@ from unpoolx.data.folder.survey import Sample, settle_rotation, survey
 from unpoolx.data.images import read_image, turn
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.registry import register
 
 
 class FolderSplit(MaskedImages):
@@ -39,6 +40,7 @@ class FolderSplit(MaskedImages):
         return torch.from_numpy(mask)
 
 
+@register("data", "folder")
 class UserFolder(SegmentationSource):
     """Checks every file, works out the classes and splits, and prints what it decided.
 
@@ -338,6 +340,3 @@ def _pattern(role: str, name: object, root: Path) -> str:
             "the images and the masks, or link them into one."
         )
     return path.as_posix()
-
-
-SOURCE = UserFolder

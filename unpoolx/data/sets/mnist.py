@@ -16,6 +16,7 @@ from unpoolx.data.labelled import ImageSource, LabelledImages
 from unpoolx.data.roots import Layout
 from unpoolx.data.shared import SharedBytes
 from unpoolx.errors import UserError
+from unpoolx.registry import register
 
 LAYOUT = Layout(
     "MNIST",
@@ -66,6 +67,7 @@ class MnistSplit(LabelledImages):
         return self.images.array[index, None].copy()
 
 
+@register("data", "mnist")
 class Mnist(ImageSource[MnistSplit]):
     """Validation is the last `val_images` of the training file, and training is the rest."""
 
@@ -96,6 +98,3 @@ class Mnist(ImageSource[MnistSplit]):
             )
         part = slice(-self.val_images) if name == "train" else slice(-self.val_images, None)
         return MnistSplit(images[part], labels[part])
-
-
-SOURCE = Mnist

@@ -12,6 +12,7 @@ from unpoolx.data.labelled import refuse_root
 from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
+from unpoolx.registry import register
 
 SIDES = range(8, limit("data.size") + 1)
 
@@ -38,6 +39,7 @@ class SceneSplit(MaskedImages):
         return torch.from_numpy(labels.copy())
 
 
+@register("data", "scenes")
 class Scenes(SegmentationSource):
     """A scene depends on its split and index alone, so every run sees the same data."""
 
@@ -66,6 +68,3 @@ class Scenes(SegmentationSource):
 
     def open_split(self, name: str) -> MaskedImages:
         return SceneSplit(name, self.lengths[name], self.size)
-
-
-SOURCE = Scenes

@@ -11,6 +11,7 @@ from unpoolx.data.roots import Layout
 from unpoolx.data.sets.voc import palette_colour
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.registry import register
 
 CLASS_NAMES = (
     "wall", "floor", "cabinet", "bed", "chair", "sofa", "table", "door", "window", "bookshelf",
@@ -70,6 +71,7 @@ def check_download(folder: Path) -> None:
             raise UserError(f"it has {found} {split} images, not {expected}")
 
 
+@register("data", "sunrgbd")
 class SunRGBD(SegmentationSource):
     """The set has no validation split, so "val" is one in `val_every` of its training images."""
 
@@ -98,6 +100,3 @@ class SunRGBD(SegmentationSource):
                 "Change it, or restore the missing training images."
             )
         return FilePairs(pairs, CODES)
-
-
-SOURCE = SunRGBD

@@ -11,6 +11,7 @@ from unpoolx.checks import check_whole
 from unpoolx.data.labelled import refuse_root
 from unpoolx.data.solids import Solid, render
 from unpoolx.data.views import View, ViewSource
+from unpoolx.registry import register
 
 AZIMUTHS, ELEVATIONS = 31, (20, 30)  # the views of the rendered chairs
 RADIUS = 1.0  # of the sphere that a chair fills, so that it is whole in every view
@@ -132,6 +133,7 @@ def build_chair(number: int) -> list[Solid]:
     ]
 
 
+@register("data", "toy_chairs")
 class ToyChairs(ViewSource):
     """A chair depends on its number alone, so every run sees the same data."""
 
@@ -152,6 +154,3 @@ class ToyChairs(ViewSource):
 
     def load(self, view: View) -> np.ndarray:
         return render(build_chair(view.label), view.azimuth, view.elevation, self.size)
-
-
-SOURCE = ToyChairs

@@ -14,6 +14,7 @@ from unpoolx.data.pairs import FilePairs, Pair, WithheldTest, first_of, images_i
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import Colour, MaskedImages
 from unpoolx.errors import UserError
+from unpoolx.registry import register
 
 CLASS_NAMES = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
@@ -73,6 +74,7 @@ def named_pairs(
     return pairs
 
 
+@register("data", "voc")
 class VOC(WithheldTest):
     def __init__(
         self, root: str | None = None, sbd: bool = False, sbd_root: str | None = None
@@ -121,6 +123,3 @@ class VOC(WithheldTest):
         folder = obtain(root, "sbd", SBD_LAYOUT, [SBD_ARCHIVE])
         train, val = (read_names(folder / file, SBD_LAYOUT) for file in ("train.txt", "val.txt"))
         return named_pairs(train + val, folder / "img", folder / "cls", ".mat", SBD_LAYOUT)
-
-
-SOURCE = VOC

@@ -1,6 +1,7 @@
 """How far a run has come, and its record in TensorBoard and metrics.json."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,16 @@ def curve_values(scores: Scores) -> dict[str, float]:
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
-class Journal:
-    """Writes on the main rank only."""
+class Logger:
+    """Writes on the main rank only, and makes no file before it has something to log."""
 
     def __init__(self, folder: Path, progress: Progress, is_main: bool) -> None:
-        self.folder, self.progress = folder, progress
-        self.board = EventLog(folder, progress.step + 1) if is_main else None
+        self.folder, self.progress, self.is_main = folder, progress, is_main
+        self.first_step = progress.step + 1
+
+    @functools.cached_property
+    def board(self) -> EventLog | None:
+        return EventLog(self.folder, self.first_step) if self.is_main else None
 
     def scalars(self, group: str, values: dict[str, float]) -> None:
         if self.board:

@@ -16,7 +16,7 @@ from unpoolx.engine.world import World
 from unpoolx.tasks.task import Task, Tensors
 
 
-class Stepper:
+class TrainStep:
     def __init__(
         self,
         model: nn.Module,
@@ -32,7 +32,7 @@ class Stepper:
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
         self.norm_layers = batch_norm.norm_layers(model)
 
-    def step(self, batches: list[Tensors], step: int) -> dict[str, float]:
+    def __call__(self, batches: list[Tensors], step: int) -> dict[str, float]:
         """Update the model, and return this rank's share of each mean loss term."""
         self._enter_training_mode(step)
         # Terms are divided by counts over all batches and ranks, so the split changes no update.

@@ -1,0 +1,1 @@
+"""`unpoolx.train`, `evaluate` and `predict`, which the commands of those names call too."""

@@ -1,0 +1,93 @@
+"""`unpoolx.evaluate`"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from unpoolx import data, tasks
+from unpoolx.api.calling import library_call
+from unpoolx.api.config import typed_keys
+from unpoolx.checks import check_flag
+from unpoolx.data.source import Source
+from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
+from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.engine.evaluation import Evaluator
+from unpoolx.engine.world import join_world
+from unpoolx.errors import UserError
+from unpoolx.files import write_json
+from unpoolx.tasks.task import Scores
+
+
+def evaluate(checkpoint: str | os.PathLike[str], **keys: Any) -> Scores:
+    """Score a checkpoint, a run folder or shipped weights. Returns what eval's JSON holds.
+
+    The keys are those of `unpoolx eval`, as in `evaluate(run.best, split="val")`.
+    """
+    with library_call("eval", keys | {"checkpoint": checkpoint}) as (config, overrides):
+        return score(config, overrides)
+
+
+def score(
+    config: DictConfig, overrides: list[str], show: Callable[[str], None] = lambda text: None
+) -> Scores:
+    plain = resolved(config)
+    if not config.checkpoint:
+        raise UserError("Say what to score: checkpoint=FILE, such as a run folder's best.pt.")
+    if not isinstance(config.batch_size, int) or config.batch_size < 1:
+        raise UserError(f"batch_size must be a whole number above 0, not {config.batch_size!r}.")
+    check_flag("boundary_f1", config.boundary_f1)
+    path = checkpoint.locate(config.checkpoint)
+    out = Path(config.out).expanduser() if config.out else None
+    if out:
+        if out.is_dir() or out.suffix == ".pt" or out.resolve() == path.resolve():
+            raise UserError(f"out={out} is a folder or a checkpoint. Name a JSON file.")
+        run_folder.require_not_of_a_run(out)
+    saved = checkpoint.read(path)
+    refuse_interpolations("task", saved["task"])
+    model = checkpoint.build_model(saved)
+
+    with join_world(config.device) as world:
+        options = saved["task"]["arguments"] | plain["task"]
+        if "boundary_f1" in options:
+            options["boundary_f1"] = config.boundary_f1
+        source = _open_data(saved, plain["data"], typed_keys(overrides))
+        task = tasks.create(saved["task"]["name"], source, **options)
+        place(model, world, channels_last=True)
+        workers = world.loader_workers(config.workers)
+        evaluator = Evaluator(task, world, config.batch_size, workers, channels_last=True)
+        scores = evaluator.score(model, str(config.split))
+        show(f"{model.name} from {path}\n{evaluator.describe(scores)}")
+        scores = {"model": model.name, "data": source.name, "generated": source.generated} | scores
+        if out:
+            world.on_main(lambda: write_json(out, scores))
+    return scores
+
+
+def _open_data(saved: Checkpoint, chosen: Config, typed: set[str]) -> Source:
+    """The checkpoint's data set as it was opened for training, or another with its classes."""
+    trained_on = saved["data"]
+    name, given = chosen.get("name", trained_on["name"]), arguments(chosen)
+    if name == trained_on["name"]:
+        changes = {key: value for key, value in given.items() if f"data.{key}" in typed}
+        given = trained_on["arguments"] | changes
+    source = data.create(name, **given)
+    ours, theirs = trained_on["class_names"], list(source.class_names)
+    if len(ours) != len(theirs):
+        raise UserError(
+            f"The checkpoint knows the {len(ours)} classes of {trained_on['name']}, but this "
+            f"{name} data has {len(theirs)}. Score it on data with its own classes, or fine-tune "
+            "it with init=."
+        )
+    folded = [[name.casefold() for name in names] for names in (ours, theirs)]
+    if folded[0] != folded[1] and sorted(folded[0]) == sorted(folded[1]):
+        raise UserError(
+            f"This {name} data has the checkpoint's classes in another order. Put its class table "
+            f"in this one: {', '.join(ours)}."
+        )
+    if folded[0] != folded[1]:
+        print(f"Warning: classes are matched by position. The checkpoint's are {', '.join(ours)}.")
+    return source
