@@ -72,3 +72,21 @@ def refusal():
         return stopped.value.code
 
     return run
+
+
+@pytest.fixture
+def tiny_keys():
+    """The tiny run, as arguments of `unpoolx.train`."""
+    return {
+        "model": {"name": "segnet_basic", "width": 0.125},
+        "data": {"size": (32, 48), "train_images": 10, "val_images": 5, "test_images": 7},
+        "trainer": {
+            "max_steps": 4,
+            "batch_size": 4,
+            "eval_batch_size": 4,
+            "validate_every": 2,
+            "batch_norm_batches": 2,
+            "device": "cpu",
+            "workers": 0,
+        },
+    }

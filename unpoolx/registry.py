@@ -81,7 +81,13 @@ def lookup(kind: str, name: Choice) -> Any:
     if isinstance(name, dict):
         given = dict(name)
         name = str(given.pop("name", None))
-        return functools.partial(lookup(kind, name), **bind(kind, name, given))
+        part, given = lookup(kind, name), bind(kind, name, given)
+        if not inspect.isclass(part):
+            return functools.partial(part, **given)
+        # A subclass, for what reads the class's attributes, that makes instances of `part` itself.
+        return type(
+            name, (part,), {"__new__": lambda _, *args, **more: part(*args, **more | given)}
+        )
     if name not in (known := names(kind)):
         noun = "data set" if kind == "data" else kind
         raise UserError(f"{unknown_choice(noun, name, known)} {how_to_supply(kind)}")

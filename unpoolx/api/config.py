@@ -140,7 +140,7 @@ def _given(overrides: list[str]) -> dict[str, str]:
 
 def typed_keys(overrides: list[str]) -> set[str]:
     """The keys that the user set."""
-    return {key.lstrip("+").replace(LOSS_ARGUMENTS, "loss") for key in _given(overrides)}
+    return {key.lstrip("+") for key in _given(overrides)}
 
 
 def adapt(command: str, overrides: list[str]) -> list[str]:

@@ -73,8 +73,8 @@ def run_training(
 
 def settle(config: DictConfig, typed: set[str]) -> None:
     """Make `config` the one that a run stores."""
-    _gather_loss(config, "cross_entropy")
     _obey_the_user(config, typed)
+    _gather_loss(config, "cross_entropy")
     _fix_resolvers(config)
     paths = [(config.data, str(key)) for key in config.data if is_location(str(key))]
     for section, key in [*paths, (config, "init"), (config.model, "pretrained")]:

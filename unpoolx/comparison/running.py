@@ -95,9 +95,7 @@ def _name(choice: Any) -> str:
 def _decoder(choice: Any) -> Config:
     """The section that `decoder=` would give, with any arguments that came with the name."""
     name, given = _name(choice), choice if isinstance(choice, dict) else {}
-    if name in registry.names("decoder") and not registry.is_built_in(
-        registry.lookup("decoder", name)
-    ):
+    if not registry.is_built_in(registry.lookup("decoder", name)):
         given = registry.plain_defaults(registry.keywords("decoder", name)) | given
     return {"name": name} | given
 
