@@ -67,9 +67,7 @@ def test_it_works_inside_another_hydra_app(tiny_keys, finished_run, monkeypatch)
     store.store("train", {"steps": 4, "trainer": tiny_keys["trainer"] | {"max_steps": "${steps}"}})
     monkeypatch.setattr(sys, "argv", ["app", "hydra/job_logging=none", "hydra/hydra_logging=none"])
 
-    monkeypatch.setenv("HYDRA_MAIN_MODULE", "app")
-
-    @hydra.main(None, "train", version_base="1.2")
+    @hydra.main(str(Path.cwd()), "train", version_base="1.2")
     def app(config):
         unpoolx.train(**tiny_keys | {"trainer": config.trainer}, run_dir="run")
         assert hydra.compose("train", ["steps=5"]).trainer.max_steps == 5

@@ -102,7 +102,7 @@ def test_the_model_the_set_and_the_loss_serve_every_command(plug, cells, refusal
 
     assert "takes no decoder" in refusal("train", "model=small", "decoder=zero")
     assert "Did you mean 'model.channels'" in refusal("train", "model=small", "model.chanels=1")
-    assert "data.root: Missing" in refusal("train", "data=cells")
+    assert "Set data.root=" in refusal("train", "data=cells")
 
 
 def test_stored_names_import_nothing_and_say_what_is_missing(plug, cells, refusal, monkeypatch):
@@ -122,7 +122,8 @@ def test_stored_names_import_nothing_and_say_what_is_missing(plug, cells, refusa
 def test_spawned_workers_get_the_sets_of_a_file_and_of_a_notebook(plug, cells):
     plug(small=MODEL, parts=DATA)
     notebook = DATA.replace('"cells"', '"notebook"') + (
-        "import multiprocessing\n"
+        "import multiprocessing, unpoolx.data.shared\n"
+        "Cells.cache = unpoolx.data.shared.SharedBytes((4,))\n"
         "for method, name in dict(spawn='cells', forkserver='notebook', fork='cells').items():\n"
         "    multiprocessing.set_start_method(method, force=True)\n"
         "    unpoolx.train(model='small', data={'name': name, 'root': 'cells'}, run_dir=method,\n"

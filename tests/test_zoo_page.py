@@ -119,3 +119,12 @@ def test_what_would_make_a_row_another_run_is_refused(reproduce, tmp_path, overr
     with pytest.raises(SystemExit, match=message):
         reproduce("one", override)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_refused_row_changes_no_file(reproduce, tmp_path):
+    with pytest.raises(SystemExit, match="not finished"):
+        reproduce("one", "trainer.max_minutes=1e-9")
+    before = {file: file.read_bytes() for file in (tmp_path / "run").iterdir()}
+    with pytest.raises(SystemExit, match="reads no files"):
+        reproduce("one", "data.root=nowhere", "--busy")
+    assert {file: file.read_bytes() for file in (tmp_path / "run").iterdir()} == before

@@ -16,6 +16,8 @@ from unpoolx.errors import UserError, unknown_choice
 Part = TypeVar("Part", bound=Callable[..., Any])
 Choice = str | dict[str, Any]  # a name, or {"name": ..., **keyword arguments}
 
+MISSING = "???"  # the config's value for an argument that has no default
+
 # The package whose modules register the built-in parts of each kind.
 _PACKAGES = {
     "model": "unpoolx.models",
@@ -144,6 +146,7 @@ def bind(
         check_choice(f"{name} argument", key, taken)
     arguments = {key: value for key, value in (offered or {}).items() if key in taken} | dict(given)
     for key in required(taken):
-        if key not in arguments:
-            raise UserError(f"The {kind} {name} needs its argument {key}.")
+        if isinstance(value := arguments.get(key, MISSING), str) and value == MISSING:
+            section = "task.loss" if kind == "loss" else kind
+            raise UserError(f"{name} needs its argument {key}. Set {section}.{key}=.")
     return arguments

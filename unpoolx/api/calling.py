@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from unpoolx.api.config import adapt, as_overrides, compose, quote
 from unpoolx.api.failures import explain
 from unpoolx.errors import UserError
+from unpoolx.limits import check_limits
 
 
 @contextmanager
@@ -33,7 +34,9 @@ def library_call(
             stack.enter_context(torch.enable_grad())
             if gpus:
                 stack.callback(torch.cuda.set_device, torch.cuda.current_device())
-            yield compose(command, overrides, folder or None), overrides
+            config = compose(command, overrides, folder or None)
+            check_limits(config, command)
+            yield config, overrides
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error, command, overrides)) from error
     except RuntimeError as error:  # it keeps its type, for callers that catch OutOfMemoryError

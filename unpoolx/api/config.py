@@ -16,7 +16,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import setup_globals
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from unpoolx import registry
 from unpoolx.engine import run_folder
@@ -88,17 +88,18 @@ def _option(group: str, name: str) -> dict[str, Any]:
     """What its file would hold: the part's keyword arguments, as keys."""
     taken = registry.keywords(group, name)
     keys = map_text(escape, registry.plain_defaults(taken))
-    keys |= dict.fromkeys(registry.required(taken), "???")
+    keys |= dict.fromkeys(registry.required(taken), MISSING)
     choices = {}
     if group == "model":
         keys.pop("num_classes", None)
-        if keys.get("decoder") in (None, "???", *registry.names("decoder")):
+        if keys.get("decoder") in (None, MISSING, *registry.names("decoder")):
             choices["decoder"] = keys.pop("decoder", None)
         task = getattr(registry.lookup(group, name), "task", None)
         if task in BUILT_IN_DATA:
             choices |= {"task": task, "data": BUILT_IN_DATA[task]}
-            keys = {key: None if value == "???" else value for key, value in keys.items()}
-    own = [{f"override /{key}": each} for key, each in choices.items() if each not in (None, "???")]
+    own = [
+        {f"override /{key}": each} for key, each in choices.items() if each not in (None, MISSING)
+    ]
     keys.pop("name", None)
     return {"defaults": ["_self_", *own], group: {"name": name} | keys}
 

@@ -19,6 +19,7 @@ from unpoolx.api.failures import explain
 from unpoolx.commands.overrides import prepare
 from unpoolx.engine.allocator import bound_plan_caches, keep_heap_pages
 from unpoolx.errors import unknown_choice
+from unpoolx.limits import check_limits
 
 COMMANDS = {
     "train": "train a model, or resume a run",
@@ -78,6 +79,7 @@ def _job(module: str, hooks: dict[str, object], config: DictConfig) -> object:
     keep_heap_pages()
     bound_plan_caches()
     try:
+        check_limits(config, module)
         return importlib.import_module(f"unpoolx.commands.{module}").run(config, **hooks)
     except Exception as error:
         message = _message(error, module, [])

@@ -1,5 +1,6 @@
 """Data sets, label decoding and transforms. ``sets/`` has the built-in sets."""
 
+import io
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -38,9 +39,22 @@ def create(name: str, /, **arguments: Any) -> Source:
     return source
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Hands over shared memory and tensors as multiprocessing does, without a copy."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.reducers: Any = ForkingPickler(io.BytesIO()).dispatch_table
+
+    def reducer_override(self, value: object) -> Any:
+        reduce = self.reducers.get(type(value), _for_worker)
+        return super().reducer_override(value) if reduce is _for_worker else reduce(value)
+
+
 def _for_worker(source: Source) -> tuple[Any, ...]:
     """A spawned worker cannot import a class of a plugin file or of a notebook by its name."""
-    return _in_worker, (plugins.files, cloudpickle.dumps(source))
+    _Pickler(pickled := io.BytesIO()).dump(source)
+    return _in_worker, (plugins.files, pickled.getvalue())
 
 
 def _in_worker(files: list[Path], pickled: bytes) -> Source:

@@ -28,7 +28,9 @@ _KNOWN = (
 )
 # As they were on import, so that a patched class is noticed. The containers add their own.
 FORWARDS: dict[Any, Any] = {kind: kind.forward for kind in _KNOWN}
-SEQUENCES: list[Any] = [nn.Sequential.forward]  # of the containers that may be replaced by their children
+SEQUENCES: list[Any] = [
+    nn.Sequential.forward
+]  # of the containers that may be replaced by their children
 RESIDUALS: list[Any] = []
 ORIGINALS: dict[type, type] = {}  # of the classes that `accelerate` has derived
 
