@@ -23,7 +23,7 @@ from stock_models import CLASSES, stock_copy
 from timing import take_turns
 from torch import Tensor, nn
 
-from unpoolx import models, ops
+from unpoolx import accelerate, models, ops
 from unpoolx.data.source import VOID
 from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.files import write_json
@@ -35,6 +35,8 @@ Row = dict[str, Any]
 
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
 BATCH_SIZES = {"segnet_basic": 2, "enet": 4, "segnet": 2}  # in training; inference has 1
+ACCELERATED = "accelerated_"  # before a name: the stock network, after `unpoolx.accelerate`
+BATCH_SIZES |= {ACCELERATED + name: BATCH_SIZES[name] for name in ("segnet", "enet")}
 WORK = ("training", "inference", "memory")
 
 
@@ -47,8 +49,10 @@ class Case(NamedTuple):
     def network(self, stock: bool, layout: str) -> tuple[nn.Module, Tensor]:
         """The network and its input: the same weights and pixels on every side."""
         torch.manual_seed(0)
-        model = models.create(self.model, num_classes=CLASSES).train(self.work != "inference")
-        network: Any = stock_copy(model) if stock else model
+        name = self.model.removeprefix(ACCELERATED)
+        network: Any = models.create(name, num_classes=CLASSES).train(self.work != "inference")
+        if stock or name != self.model:
+            network = stock_copy(network) if stock else accelerate(stock_copy(network))
         images = torch.rand(self.batch_size, 3, *self.size)
         memory_format = LAYOUTS[layout]
         return network.to(memory_format=memory_format), images.to(memory_format=memory_format)
@@ -66,7 +70,7 @@ class Case(NamedTuple):
 
         @wrap
         def loss() -> Tensor:
-            if side == "unpoolx":
+            if side == "unpoolx" and not self.model.startswith(ACCELERATED):
                 return summed_cross_entropy(network(images), labels, weights, VOID)
             return F.cross_entropy(
                 network(images), labels, weights, ignore_index=VOID, reduction="sum"

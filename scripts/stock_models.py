@@ -38,6 +38,8 @@ class SegNet(nn.Module):
         size = 7 if basic else 3
         self.encoder = nn.ModuleList(_vgg_stage(each, size) for each in encoder)
         self.decoder = nn.ModuleList(_vgg_stage(each, size, relu=not basic) for each in decoder)
+        self.pool = nn.MaxPool2d(2, ceil_mode=True, return_indices=True)
+        self.unpool = nn.MaxUnpool2d(2)
         self.classifier = nn.Conv2d(64, CLASSES, 1 if basic else 3, padding=0 if basic else 1)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -46,11 +48,11 @@ class SegNet(nn.Module):
             x = x * (1 + 1e-4 / 5 * x.square().sum(1, keepdim=True)) ** -0.75
         for stage in self.encoder:
             size = x.shape[2:]
-            x, indices = F.max_pool2d(stage(x), 2, ceil_mode=True, return_indices=True)
+            x, indices = self.pool(stage(x))
             levels.append((indices, size))
         for stage in self.decoder:
             indices, size = levels.pop()
-            x = stage(F.max_unpool2d(x, indices, (2, 2), output_size=size))
+            x = stage(self.unpool(x, indices, output_size=size))
         return self.classifier(x)
 
 

@@ -10,14 +10,6 @@ def device(request):
     return torch.device(request.param)
 
 
-@pytest.fixture(scope="session")
-def compiler():
-    path = shutil.which(os.environ.get("CXX", "c++"))
-    if path is None:
-        pytest.skip("needs a C++ compiler")
-    return path
-
-
 @pytest.fixture
 def native_backend(compiler, monkeypatch):
     """Where there is a compiler, a failed build fails the test instead of falling back."""

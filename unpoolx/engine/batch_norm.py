@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from unpoolx.engine.world import World
 
 MOMENTUM = 0.1
 
-
-def norm_layers(model: nn.Module) -> list[_BatchNorm]:
-    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 
 
-def set_momentum(layers: list[_BatchNorm], step: int) -> None:
+def norm_layers(model: nn.Module) -> list[BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, BatchNorm)]
+
+
+def set_momentum(layers: list[BatchNorm], step: int) -> None:
     """Average the first steps evenly, or the initial mean 0 and variance 1 would linger."""
     for layer in layers:
         layer.momentum = max(MOMENTUM, 1 / (step + 1))

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from unpoolx.checks import check_choice
+from unpoolx.engine.batch_norm import BatchNorm
 from unpoolx.engine.soap import Soap
 from unpoolx.errors import UserError
 from unpoolx.settings import require
@@ -40,7 +40,7 @@ class OptimiserSettings:
 
 
 def _kind(layer: nn.Module, parameter_name: str) -> str:
-    if isinstance(layer, _BatchNorm):
+    if isinstance(layer, BatchNorm):
         return "norm_shift" if parameter_name == "bias" else "norm_scale"
     if isinstance(layer, nn.PReLU):
         return "slope"

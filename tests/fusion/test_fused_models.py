@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("fused_kernels")
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "scripts")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
     return importlib.import_module("benchmark_models")
 
 
