@@ -30,6 +30,14 @@ _INSTRUCTION_SETS = {
     "AVX2": _AVX2,
     "AVX512": [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
 }
+_MISSING = {  # by what the build says
+    r"'(c?std\w+|algorithm|atomic|memory|string|vector)(\.h)?' file not found|find -lstdc\+\+": (
+        "The C++ library's files are missing. Install g++ (gcc-c++ on Fedora), whose libstdc++ "
+        "Clang uses too. On macOS, run xcode-select --install."
+    ),
+    r"omp\.h'? file not found": "OpenMP's header is missing. Install libomp.",
+    r"Ninja is required": "Install it with: pip install ninja",
+}
 
 
 def forced_backend() -> str | None:
@@ -53,7 +61,7 @@ def compiler_flags() -> list[str]:
         # Apple's compiler has no -fopenmp of its own; torch ships the header and the runtime.
         openmp = ["-Xpreprocessor", "-fopenmp"]
     else:
-        openmp = ["-fopenmp"]  # without it, at::parallel_for silently uses one thread
+        openmp = ["-fopenmp-simd"]  # threads come from torch's own runtime: see csrc/parallel.h
     return ["-O3", *openmp, *_INSTRUCTION_SETS.get(torch.backends.cpu.get_cpu_capability(), [])]
 
 
@@ -245,7 +253,9 @@ def _cause(error: Exception) -> str:
     """The compiler's complaints, without the pages of commands around them."""
     lines = str(error).strip().splitlines()
     complaints = [line for line in lines if re.search(r"error:|fatal|not found|cannot find", line)]
-    return "\n".join(line[:400] for line in complaints[:8] or lines[-4:]) or repr(error)
+    hints = [hint for sign, hint in _MISSING.items() if re.search(sign, str(error))]
+    shown = [line[:400] for line in complaints[:8] or lines[-4:]]
+    return "\n".join(shown + hints) or repr(error)
 
 
 def _say(message: str) -> None:

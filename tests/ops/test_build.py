@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ import torch
 
 from unpoolx import ops
 from unpoolx.ops import native
-from unpoolx.ops.build import Library, cache_folder
+from unpoolx.ops.build import CSRC, Library, cache_folder
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -149,3 +150,58 @@ def test_importing_ops_directly_names_the_right_import():
         [sys.executable, "-c", "import ops"], cwd=REPOSITORY, capture_output=True, text=True
     )
     assert "from unpoolx import ops" in result.stderr
+
+
+THREADS = """
+#include <c10/util/Exception.h>
+#include <mutex>
+#include <set>
+#include <thread>
+#include "parallel.h"
+
+// The threads that share 100 items, or -1 if an error in one of them arrives.
+extern "C" int count_threads(bool fail) {
+  std::mutex lock;
+  std::set<std::thread::id> threads;
+  int64_t sum = 0;
+  try {
+    unpoolx::parallel_for(0, 100, 1, [&](int64_t begin, int64_t end) {
+      TORCH_CHECK(!fail || end < 100);
+      std::lock_guard<std::mutex> hold(lock);
+      threads.insert(std::this_thread::get_id());
+      while (begin < end) sum += ++begin;
+    });
+  } catch (const c10::Error&) {
+    return -1;
+  }
+  return sum == 5050 ? threads.size() : 0;
+}
+"""
+
+
+@pytest.mark.parametrize("name", ["g++", "clang++"])
+def test_kernels_run_on_torchs_own_threads(root, monkeypatch, name):
+    if shutil.which(name) is None:
+        pytest.skip(f"needs {name}")
+    monkeypatch.setenv("CXX", name)
+    monkeypatch.setenv("UNPOOLX_BACKEND", "native")
+    (root / "main.cpp").write_text(THREADS)
+    shutil.copy(CSRC / "parallel.h", root)
+    library(root).load()
+    (binary,) = cache_folder().glob("*/*.so")
+    count_threads, before = ctypes.CDLL(str(binary)).count_threads, torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            assert (count_threads(False), count_threads(True)) == (threads, -1)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_missing_standard_library_is_named(root, monkeypatch):
+    if shutil.which("clang++") is None:
+        pytest.skip("needs clang++")
+    monkeypatch.setenv("CXX", "clang++")
+    (root / "main.cpp").write_text("#include <cstddef>\n")
+    with pytest.warns(RuntimeWarning, match="Install g\\+\\+"):
+        assert not library(root, flags=["-nostdinc++"]).load()

@@ -1,7 +1,6 @@
-#include <ATen/Parallel.h>
-
 #include "binding.h"
 #include "cpu/kernels.h"
+#include "parallel.h"
 
 namespace unpoolx::cpu {
 namespace {
@@ -12,8 +11,8 @@ constexpr int64_t kCellsPerThread = 1 << 15;
 void run(const Job& job, at::Device) {
   const int64_t tasks = count_tasks(job);
   const int64_t cells_per_task = ceil_div(job.problem.batch * job.problem.sample_cells(), tasks);
-  at::parallel_for(0, tasks, ceil_div(kCellsPerThread, cells_per_task),
-                   [&](int64_t begin, int64_t end) { run_tasks(job, begin, end); });
+  parallel_for(0, tasks, ceil_div(kCellsPerThread, cells_per_task),
+               [&](int64_t begin, int64_t end) { run_tasks(job, begin, end); });
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 // The CPU kernels of the ops that ops/fused/tiles.py and depthwise.py define.
-#include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
 #include "kernels.h"
+#include "parallel.h"
 
 namespace unpoolx::conv {
 namespace {
@@ -17,7 +17,7 @@ constexpr auto kContiguous = at::MemoryFormat::Contiguous;
 
 Threads threads() {
   return {at::get_num_threads(),
-          [](int64_t items, const Work& work) { at::parallel_for(0, items, 1, work); }};
+          [](int64_t items, const Work& work) { parallel_for(0, items, 1, work); }};
 }
 
 template <class T>

@@ -4,13 +4,13 @@
 #pragma GCC optimize("O1")  // nothing here is hot, and this file decides how long the build takes
 #endif
 
-#include <ATen/Parallel.h>
 #include <ATen/core/List.h>
 #include <torch/library.h>
 
 #include <algorithm>
 
 #include "arguments.h"
+#include "parallel.h"
 
 namespace unpoolx::layers {
 
@@ -20,7 +20,7 @@ int workers_for(int64_t work) {
 }
 
 void run_workers(int workers, void (*call)(const void*, int), const void* task) {
-  at::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
+  parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
     for (int64_t worker = begin; worker < end; ++worker) call(task, worker);
   });
 }
