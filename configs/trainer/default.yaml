@@ -11,6 +11,6 @@ eval_batch_size: 4
 batch_norm: recompute # recompute (before each validation), running or frozen
 batch_norm_batches: 20 # batches to recompute over; null is one epoch
 device: auto # or cpu, cuda, mps ...
-precision: auto # mixed on GPUs and float32 elsewhere; or float32, bfloat16, float16
-channels_last: true
+precision: auto # mixed on CUDA and float32 elsewhere; or float32, bfloat16, float16
+channels_last: true # on the CPU and CUDA; other devices are always contiguous
 workers: auto # loader processes

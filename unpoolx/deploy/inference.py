@@ -9,6 +9,7 @@ import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 
 from unpoolx.engine.precision import full_float32
+from unpoolx.engine.world import keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
 from unpoolx.tasks.tiles import TiledModel, Tiling, to_bytes
@@ -23,6 +24,9 @@ class Predictor:
     size: Sequence[int] | None = None
     samples: int | None = None  # Monte Carlo passes: None is the model's number, 0 is none
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        keep_safe_layout(self.model)
 
     @property
     def is_sampling(self) -> bool:

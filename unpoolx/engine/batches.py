@@ -24,7 +24,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from unpoolx.engine.world import World, machine_memory
+from unpoolx.engine.world import World, machine_memory, suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Task, Tensors
 
@@ -187,6 +187,8 @@ def to_device(batch: Tensors, device: torch.device, channels_last: bool) -> Tens
     moved = {
         name: part.to(device, non_blocking=device.type == "cuda") for name, part in batch.items()
     }
+    if not suits_channels_last(device):
+        return {name: part.contiguous() for name, part in moved.items()}
     if not channels_last:
         return moved
     return {

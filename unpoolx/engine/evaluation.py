@@ -14,7 +14,7 @@ from unpoolx.engine.build import place
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.world import World
+from unpoolx.engine.world import World, keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Scores, Task, Tensors
 
@@ -49,7 +49,7 @@ class Evaluator:
     def score(
         self, model: nn.Module, split: str, interrupted: Callable[[], bool] = lambda: False
     ) -> Scores:
-        model.eval()
+        keep_safe_layout(model.eval())
         size = self.size(split)
         # Ranks share out whole batches, so that the rank count changes no batch and no rounding.
         batch_size = self._fitting_batch_size(split)

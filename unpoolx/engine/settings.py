@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from unpoolx.checks import check_choice
+from unpoolx.engine.world import suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.limits import check_limits
 from unpoolx.settings import require
@@ -40,6 +41,7 @@ class TrainerSettings:
         check_choice("trainer.batch_norm", self.batch_norm, ("recompute", "running", "frozen"))
         precisions = ("auto", "float32", "bfloat16", "float16")
         check_choice("trainer.precision", self.precision, precisions)
+        self.channels_last &= suits_channels_last(self.device)
 
     @property
     def samples_per_step(self) -> int:

@@ -67,8 +67,8 @@ def _update(state: State, gradient: Tensor, betas: tuple[float, float], eps: flo
 def _refresh(state: State, axis: int) -> None:
     old, covariance = state[f"basis{axis}"], state[f"covariance{axis}"]
     # A run that diverges is for the training loop to report; eigh would raise first.
-    finite = covariance.nan_to_num(0, 0, 0).cpu().double()
-    new = torch.linalg.eigh(finite).eigenvectors.to(old).contiguous()
+    finite = covariance.nan_to_num(0, 0, 0).cpu().double()  # MPS has neither eigh nor float64
+    new = torch.linalg.eigh(finite).eigenvectors.to(old.dtype).contiguous().to(old.device)
     state["square"] = _turned(state["square"], {axis: (old.T @ new).square()}).contiguous()
     state[f"basis{axis}"] = new
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
@@ -93,9 +93,29 @@ def threads_in_use() -> str:
     return f"{count} thread{'s' * (count > 1)}"
 
 
-def choose_device(name: str, local_rank: int = 0) -> torch.device:
+def suits_channels_last(device: str | torch.device) -> bool:
+    """On MPS, BatchNorm's gradient and some convolutions are silently wrong in that layout.
+
+    See pytorch/pytorch issues 175189 and 180984. Other accelerators have not been tried.
+    """
+    return _device_type(str(device)) in ("cpu", "cuda")
+
+
+def keep_safe_layout(model: nn.Module) -> None:
+    """Make a model contiguous if its device calls for that."""
+    if not all(suits_channels_last(each.device) for each in model.parameters()):
+        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
+def _device_type(name: str) -> str:
+    if name != "auto":
+        return name.partition(":")[0]
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    present = ["cpu"] if accelerator is None else [accelerator.type, "cpu"]
+    return "cpu" if accelerator is None else accelerator.type
+
+
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    present = list(dict.fromkeys([_device_type("auto"), "cpu"]))
     kind, _, index = (present[0] if name == "auto" else str(name)).partition(":")
     if kind not in present or (index and not index.isdecimal()):
         raise UserError(
@@ -121,6 +141,8 @@ def join_world(device_name: str) -> Iterator[World]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield World(device)
         return
+    if device.type not in ("cpu", "cuda"):  # gloo cannot reach its memory
+        raise UserError(f"Several processes cannot share a run on {device.type}. Start just one.")
     if not dist.is_initialized():  # the jobs of a sweep share one group: its port binds only once
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
