@@ -28,21 +28,28 @@ PREPROCESSING = {
     "VGG16_Weights.IMAGENET1K_V1": "imagenet",
     "VGG16_BN_Weights.IMAGENET1K_V1": "imagenet",
     "VGG16_Weights.IMAGENET1K_FEATURES": "rgb_centred",
+    "vgg16_caffe": "bgr_centred",
 }
-FEATURES_FILE = "vgg16_features-amdegroot-88682ab5"  # what the last of those is downloaded as
-# torchvision's name for each layer, then timm's.
+CAFFE_URL = "https://web.eecs.umich.edu/~justincj/models/vgg16-00b39a1b.pth"
+KNOWN_FILES = {  # ports of the original weights, which do not take ImageNet's normalisation
+    "vgg16_features-amdegroot-88682ab5": "rgb_centred",  # IMAGENET1K_FEATURES
+    "vgg16-00b39a1b": "bgr_centred",  # jcjohnson/pytorch-vgg
+    "vgg16_from_caffe": "bgr_centred",  # wkentaro/pytorch-fcn
+}
+# torchvision's name for each layer, then timm's, then that in jcjohnson's port.
 FULLY_CONNECTED = {
-    "fc6": ("classifier.0", "pre_logits.fc1"),
-    "fc7": ("classifier.3", "pre_logits.fc2"),
+    "fc6": ("classifier.0", "pre_logits.fc1", "classifier.1"),
+    "fc7": ("classifier.3", "pre_logits.fc2", "classifier.4"),
 }
 
 
 @dataclass(frozen=True)
 class VGGWeights:
-    """Where weights are, and the input that they expect. Nothing is read before `load_into`."""
+    """Where weights are, and the input that they expect. Only `load_into` downloads."""
 
-    origin: str | Path  # the name of torchvision weights, or a file
+    origin: str | Path  # the name of weights, or a file
     preprocessing: str
+    layers: dict[str, Layer] | None = None  # a file's
 
     @classmethod
     def find(cls, pretrained: object) -> "VGGWeights":
@@ -52,7 +59,9 @@ class VGGWeights:
         if isinstance(pretrained, str | os.PathLike):
             path = Path(pretrained).expanduser()
             if path.is_file():
-                return cls(path, "rgb_centred" if path.stem == FEATURES_FILE else "imagenet")
+                layers = _by_layer(_read(path))
+                by_keys = "bgr_centred" if _has_caffe_keys(layers) else "imagenet"
+                return cls(path, KNOWN_FILES.get(path.stem, by_keys), layers)
             if path.is_dir() or len(path.parts) > 1 or path.suffix in (".pth", ".safetensors"):
                 raise UserError(
                     f"There is no file of weights at {path}. Give pretrained the path of VGG-16's "
@@ -64,8 +73,14 @@ class VGGWeights:
     @torch.no_grad()
     def load_into(self, model: nn.Module) -> None:
         """Make the encoder, and fc6 and fc7 where the model has them, compute VGG's features."""
-        state = _read(self.origin) if isinstance(self.origin, Path) else _download(self.origin)
-        layers = _by_layer(state)
+        layers = _by_layer(_download(str(self.origin))) if self.layers is None else self.layers
+        taken = getattr(model, "arguments", {}).get("preprocessing")
+        if "caffe" in Path(self.origin).name.lower() and taken == "imagenet":
+            warnings.warn(
+                f"{self.origin} is given ImageNet's normalisation. Ports of Caffe's weights need "
+                "model.preprocessing=bgr_centred, or rgb_centred if their filters were reordered.",
+                stacklevel=4,
+            )
         blocks = [block for stage in encoder_stages(model) for block in stage]
         for block, (conv, norm) in zip(blocks, self._convolutions(layers), strict=True):
             if conv["weight"].shape != block.conv.weight.shape:
@@ -131,16 +146,23 @@ class VGGWeights:
             _copy(block, layer, None)
 
 
+def _has_caffe_keys(layers: dict[str, Layer]) -> bool:
+    """Whether fc6 and fc7 each follow a dropout, and are not BatchNorm after a linear layer."""
+    return {"classifier.1", "classifier.4"} <= layers.keys() and "classifier.0" not in layers
+
+
 def _download(name: str) -> Any:
     from torchvision.models import get_weight  # slow to import, and only needed here
 
-    weights = get_weight(name)
+    url = CAFFE_URL if name == "vgg16_caffe" else get_weight(name).url
     try:
-        return weights.get_state_dict(check_hash=True, map_location="cpu", weights_only=True)
+        return torch.hub.load_state_dict_from_url(
+            url, map_location="cpu", check_hash=True, weights_only=True
+        )
     except Exception as error:  # the network, the hash check and unpickling each have their own
-        cached = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+        cached = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
         raise UserError(
-            f"Could not get {name}: {error}\nDownload {weights.url} by other means, then put it at "
+            f"Could not get {name}: {error}\nDownload {url} by other means, then put it at "
             f"{cached} or pass model.pretrained=FILE. To train from random weights, pass "
             "model.pretrained=null."
         ) from error

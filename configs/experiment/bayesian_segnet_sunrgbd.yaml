@@ -1,6 +1,6 @@
 # @package _global_
-# Bayesian SegNet on SUN RGB-D. The authors shipped no solver for it, so this is SegNet's with
-# their class weights. Not run in full.
+# Bayesian SegNet on SUN RGB-D. The authors shipped no solver for it, so this is
+# segnet_sunrgbd_balanced, with its differences. Not run in full.
 defaults:
   - segnet_sunrgbd_balanced
   - _self_

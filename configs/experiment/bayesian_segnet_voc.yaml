@@ -1,5 +1,5 @@
 # @package _global_
-# Bayesian SegNet on VOC 2012, trained like its baseline. Not run in full.
+# Bayesian SegNet on VOC 2012, trained like segnet_voc and with its differences. Not run in full.
 defaults:
   - segnet_voc
   - _self_

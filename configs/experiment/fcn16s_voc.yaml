@@ -1,5 +1,5 @@
 # @package _global_
-# FCN-16s, from FCN-32s. Not run in full.
+# FCN-16s, from FCN-32s's last step. Differs as fcn32s_voc does. Not run in full.
 defaults:
   - fcn32s_voc
   - _self_

@@ -1,7 +1,8 @@
 # @package _global_
-# FCN-32s on VOC 2012 and SBD, by the authors' released code (shelhamer/fcn.berkeleyvision.org),
-# which keeps the upsampling fixed. Its rates were chosen for Caffe's VGG-16, whose inner maps are
-# on another scale than torchvision's. Not run in full.
+# FCN-32s by the authors' released code (shelhamer/fcn.berkeleyvision.org), which keeps the
+# upsampling fixed. It has their split and a port of Caffe's VGG-16. Their rates need that: with
+# torchvision's, users report 59 to 62 mIoU for their 63.6 to 65.5. Not run in full.
+# Differs: models/fcn.py pads fc6, not the image; seg11valid is read from VOC 2012, not 2011.
 defaults:
   - override /data: voc
   - override /augment: none
@@ -11,10 +12,10 @@ defaults:
   - override /model: fcn
 
 data:
-  sbd: true
+  sbd: fcn
 model:
   stride: 32
-  pretrained: vgg16
+  pretrained: vgg16_caffe
 task:
   class_weights: none
   loss_mean: images # summed over the pixels, hence the tiny rates

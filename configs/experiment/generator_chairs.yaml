@@ -1,6 +1,8 @@
 # @package _global_
-# The authors' later recipe: two streams at 128 px, from scratch. They kept 809 of the models; name
-# those in data.models. Not run in full.
+# The authors' later recipe: two streams at 128 px, from scratch. Not run in full.
+# Differs: they kept 809 of the models (name those in data.models); a quarter of the azimuths are
+# held out here (data.hold_out); the biases' rate is lower; Caffe's momentum carries the old rate
+# past each drop.
 defaults:
   - override /model: generator
   - override /data: chairs

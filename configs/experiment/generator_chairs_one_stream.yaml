@@ -1,6 +1,7 @@
 # @package _global_
 # The journal version's deep one-stream network (1s-S-deep), with Adam as a reimplementation reports
 # it. The schedule and the mask weight were not checked against the paper. Not run in full.
+# Differs in its models and azimuths as generator_chairs does.
 defaults:
   - override /model: generator
   - override /data: chairs

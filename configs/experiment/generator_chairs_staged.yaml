@@ -1,6 +1,8 @@
 # @package _global_
-# The recipe of the authors' released network: 64 px with transformations, then 128 px without.
-# Their 100 steps between the two, which train only the new layers, are left out. Not run in full.
+# The recipe of the authors' released network: 64 px with transformations, then 128 px without. Not
+# run in full.
+# Differs as generator_chairs does, and leaves out their 100 steps between the two stages, which
+# train only the new layers.
 defaults:
   - generator_chairs
   - _self_

@@ -1,5 +1,7 @@
 # @package _global_
 # SegNet on CamVid, by the authors' shipped solver (SegNet-Tutorial). Not run in full.
+# Differs as segnet_basic_camvid does, and starts from torchvision's VGG-16 with ImageNet's
+# normalisation. Theirs is model.pretrained=vgg16_caffe model.preprocessing=bgr.
 defaults:
   - segnet_basic_camvid
   - _self_

@@ -1,6 +1,6 @@
 # @package _global_
-# The same with the authors' class weights (SegNet-Tutorial, train_segnet_sun.prototxt), less the
-# first, which is that of the unlabelled pixels. Not run in full.
+# segnet_sunrgbd, with its differences, and the authors' class weights (train_segnet_sun.prototxt in
+# SegNet-Tutorial) less the first, which is that of the unlabelled pixels. Not run in full.
 defaults:
   - segnet_sunrgbd
   - _self_

@@ -265,6 +265,19 @@ def test_sbd_adds_neither_validation_images_nor_second_labels(voc_root, sbd_root
     assert corners(data.create("voc", root=str(tmp_path)).split("train")) == [(1, 1)]
 
 
+def test_the_fcn_papers_split(voc_root, sbd_root, tmp_path, server, monkeypatch):
+    def split(name):
+        return corners(data.create("voc", root=str(tmp_path), sbd="fcn").split(name))
+
+    monkeypatch.setattr(voc, "FCN_ARCHIVE", Archive(server.offer("seg11valid.txt", b"3\n")))
+    with pytest.raises(UserError, match=r"(?s)1 images, not 736.*Segmentation/seg11valid\.txt"):
+        split("val")
+    monkeypatch.setattr(voc, "FCN_IMAGES", 1)
+    assert (split("train"), split("val")) == ([(1, 11), (2, 12), (4, 14)], [(3, 3)])
+    (voc_root / "ImageSets/Segmentation/seg11valid.txt").write_text("2\n")
+    assert (split("train"), split("val")) == ([(1, 11), (4, 14)], [(2, 2)])
+
+
 def test_sbd_as_png_files(voc_root):
     for number in range(1, 6):
         save(voc_root / "SegmentationClassAug" / f"{number}.png", number + 10)

@@ -150,6 +150,33 @@ def test_named_weights_come_from_the_cache_with_their_own_preprocessing(
         assert_same(features(create("segnet", pretrained=pretrained, width=WIDTH), image), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "shifted"),
+    [("vgg16_caffe", True), ("mine.pth", True), ("vgg16_from_caffe.pth", False)],
+)
+def test_ports_of_caffes_weights_get_bgr_less_the_mean(name, shifted, tmp_path, monkeypatch):
+    vgg, image = narrow_vgg(), torch.rand(1, 3, 32, 32)
+    fc6, fc7 = vgg.classifier[0], vgg.classifier[3]
+    if shifted:
+        vgg.classifier.insert(0, nn.Dropout())
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", None)
+    (tmp_path / "checkpoints").mkdir()
+    saved(vgg.state_dict(), tmp_path / "checkpoints" / "vgg16-00b39a1b.pth")
+    pretrained = saved(vgg.state_dict(), tmp_path / name) if "." in name else name
+    model = create("fcn", pretrained=pretrained, width=WIDTH)
+    caffes = 255 * image.flip(1) - torch.tensor([104.008, 116.669, 122.675]).view(3, 1, 1)
+    assert_same(features(model, image), vgg.features(caffes))
+    assert torch.equal(model.fc6.conv.weight.flatten(1), fc6.weight)
+    assert torch.equal(model.fc7.conv.weight.flatten(1), fc7.weight)
+
+
+def test_an_unknown_port_is_told_which_setting_it_needs(tmp_path):
+    file = saved(narrow_vgg().state_dict(), tmp_path / "my_caffe_vgg.pth")
+    with pytest.warns(UserWarning, match="model.preprocessing=bgr_centred"):
+        create("segnet", pretrained=file, width=WIDTH)
+
+
 def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("no route")

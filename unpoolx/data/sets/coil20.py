@@ -13,7 +13,7 @@ from unpoolx.registry import register
 
 LAYOUT = Layout("COIL-20", markers=("obj*__*.*",), description="obj{1..20}__{0..71}.png")
 ARCHIVE = Archive(
-    "https://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-20/coil-20-proc.zip",
+    "https://cave.cs.columbia.edu/old/databases/SLAM_coil-20_coil-100/coil-20/coil-20-proc.zip",
     "464dec76a6abfcd00e8de6cf1e7d0acc",
 )
 OBJECTS, POSES = 20, 72

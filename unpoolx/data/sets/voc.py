@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from scipy.io.matlab import MatReadError, loadmat
 from torchvision.datasets import SBDataset
-from torchvision.datasets.voc import DATASET_YEAR_DICT
 
 from unpoolx.data.download import Archive, obtain
 from unpoolx.data.pairs import FilePairs, Pair, WithheldTest, first_of, images_in, read_codes
@@ -35,8 +34,17 @@ SBD_LAYOUT = Layout(
     description="img/NAME.jpg\ncls/NAME.mat\n{train,val}.txt",
     key="data.sbd_root",
 )
-ARCHIVE = Archive(DATASET_YEAR_DICT["2012"]["url"], DATASET_YEAR_DICT["2012"]["md5"])
+FCN_LIST = "seg11valid.txt"
+FCN_LAYOUT = Layout("FCN's validation list", (FCN_LIST,), f"ImageSets/Segmentation/{FCN_LIST}")
+ARCHIVE = Archive(  # older releases of torchvision have the address from before it moved
+    "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar",
+    "6cd6e144f989b92b3379bac3b3de84fd",
+)
 SBD_ARCHIVE = Archive(SBDataset.url, SBDataset.md5)
+FCN_ARCHIVE = Archive(
+    f"https://raw.githubusercontent.com/shelhamer/fcn.berkeleyvision.org/master/data/pascal/{FCN_LIST}"
+)
+FCN_IMAGES = 736
 
 
 def palette_colour(index: int) -> Colour:
@@ -74,34 +82,50 @@ def named_pairs(
     return pairs
 
 
+def check_fcn_list(folder: Path) -> None:
+    if (found := len(set(read_names(folder / FCN_LIST, FCN_LAYOUT)))) != FCN_IMAGES:
+        raise UserError(f"it names {found} images, not {FCN_IMAGES}")
+
+
 @register("data", "voc")
 class VOC(WithheldTest):
+    """`sbd="fcn"` is the FCN paper's split: SBD's train alone, and seg11valid for validation."""
+
     def __init__(
-        self, root: str | None = None, sbd: bool = False, sbd_root: str | None = None
+        self, root: str | None = None, sbd: bool | str = False, sbd_root: str | None = None
     ) -> None:
-        if not isinstance(sbd, bool):
+        if not isinstance(sbd, bool) and sbd != "fcn":
             raise UserError(
-                f"data.sbd is true or false, not {sbd}. A folder goes in data.sbd_root."
+                f"data.sbd is true, false or fcn, not {sbd}. A folder goes in data.sbd_root."
             )
         if sbd_root is not None and not sbd:
             raise UserError("data.sbd_root is set, but SBD is off. Add data.sbd=true.")
         self.root, self.sbd, self.sbd_root = root, sbd, sbd_root
+        if sbd == "fcn":
+            self.note = f"val is the FCN paper's seg11valid. {self.note}"
         self.class_names = list(CLASS_NAMES)
         self.class_colours = [palette_colour(index) for index in CODES]
 
     def open_split(self, name: str) -> MaskedImages:
         folder = self.folder()
         lists = folder / "ImageSets" / "Segmentation"
-        names = read_names(lists / f"{name}.txt", LAYOUT)
-        if not names:
-            raise LAYOUT.error(f"The list {lists / name}.txt is empty.")
+        listed = lists / f"{name}.txt"
+        if self.sbd == "fcn" and not (listed := lists / FCN_LIST).exists():
+            listed = obtain(None, "fcn", FCN_LAYOUT, [FCN_ARCHIVE], check_fcn_list) / FCN_LIST
+        if not (names := read_names(listed, LAYOUT)):
+            raise LAYOUT.error(f"The list {listed} is empty.")
+        if name == "train" and self.sbd == "fcn":
+            pairs = self.sbd_pairs(["train"])
+            return FilePairs([pairs[key] for key in pairs if key not in names], CODES, read_label)
         pairs = named_pairs(
             names, folder / "JPEGImages", folder / "SegmentationClass", ".png", LAYOUT
         )
         if name == "train" and self.sbd:
             # SBD labels most of VOC's validation images too, in both of its own splits.
             taken = {*names, *read_names(lists / "val.txt", LAYOUT)}
-            pairs |= {key: pair for key, pair in self.sbd_pairs(folder).items() if key not in taken}
+            pairs |= {
+                key: pair for key, pair in self.added_pairs(folder).items() if key not in taken
+            }
         return FilePairs(list(pairs.values()), CODES, read_label)
 
     def folder(self) -> Path:
@@ -112,14 +136,17 @@ class VOC(WithheldTest):
             raise LAYOUT.error(f"{folder} is another year's set.")
         return folder
 
-    def sbd_pairs(self, voc_folder: Path) -> dict[str, Pair]:
-        root: str | Path | None = self.sbd_root
+    def added_pairs(self, voc_folder: Path) -> dict[str, Pair]:
         converted = voc_folder / "SegmentationClassAug"  # SBD's labels as PNG, a common copy
-        if root is None and converted.is_dir():
+        if self.sbd_root is None and converted.is_dir():
             names = list(images_in(converted, LAYOUT))
             return named_pairs(names, voc_folder / "JPEGImages", converted, ".png", LAYOUT)
+        return self.sbd_pairs(["train", "val"])
+
+    def sbd_pairs(self, splits: list[str]) -> dict[str, Pair]:
+        root: str | Path | None = self.sbd_root
         if root is None and self.root is not None:
             root = SBD_LAYOUT.search(self.root)
         folder = obtain(root, "sbd", SBD_LAYOUT, [SBD_ARCHIVE])
-        train, val = (read_names(folder / file, SBD_LAYOUT) for file in ("train.txt", "val.txt"))
-        return named_pairs(train + val, folder / "img", folder / "cls", ".mat", SBD_LAYOUT)
+        names = [name for each in splits for name in read_names(folder / f"{each}.txt", SBD_LAYOUT)]
+        return named_pairs(names, folder / "img", folder / "cls", ".mat", SBD_LAYOUT)
