@@ -198,6 +198,12 @@ def test_kernels_run_on_torchs_own_threads(root, monkeypatch, name):
         torch.set_num_threads(before)
 
 
+def test_no_kernel_calls_atens_loop_which_would_have_one_thread():
+    sources = [file for file in CSRC.rglob("*.*") if file.name != "parallel.h"]
+    assert not [file for file in sources if "at::parallel_" in file.read_text("utf-8")]
+    assert any("parallel_for(" in file.read_text("utf-8") for file in sources)
+
+
 def test_a_missing_standard_library_is_named(root, monkeypatch):
     if shutil.which("clang++") is None:
         pytest.skip("needs clang++")
