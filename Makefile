@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint
+.PHONY: train test lint platforms
 
 train: .venv/installed
 	$(BIN)/python train.py model=segnet
@@ -13,6 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+platforms:
+	scripts/check_platform.sh oldest
+	scripts/check_platform.sh newest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
