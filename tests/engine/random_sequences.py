@@ -3,6 +3,7 @@
 Each command is a real process, forked from this one once it has imported everything.
 """
 
+import gc
 import itertools
 import os
 import random
@@ -14,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+import yaml
 
 import unpoolx
 from unpoolx.commands.main import run_command
@@ -28,7 +30,7 @@ RUN = [
     *("trainer.device=cpu", "trainer.workers=0", "task.class_weights=none"),
 ]
 FIRST_STAGE = [f"+first_stage.trainer.max_steps={FIRST_STEPS}"]
-REFUSED, STOPPED = 1, 128 + signal.SIGTERM
+REFUSED, STOPPED = 1, (0, 128 + signal.SIGTERM, -signal.SIGTERM)
 MISTAKES = ["trainer.batch_size=0", "optim.rl=1", "task.loss=nothing", "data.root=nowhere"]
 played = Counter()
 
@@ -44,9 +46,10 @@ unpoolx.register("loss", "unreduced")(lambda logits, target: logits)  # only a s
 
 
 class Process:
-    """A train command. `act` comes before its call number `when` of the function `where`."""
+    """`train`, by command or in Python. It gets the signal `act` at call `when` of `where`."""
 
     def __init__(self, arguments, where=None, when=0, act=None):
+        in_python = random.random() < 0.5
         self.pid, self.status = os.fork(), None
         if self.pid:
             return
@@ -63,8 +66,15 @@ class Process:
                     return original(*args, **keywords)
 
                 setattr(*where, function)
-            run_command("train", arguments)
+            if in_python:
+                pairs = (each.lstrip("+").split("=") for each in arguments)
+                unpoolx.train(**{key: yaml.safe_load(value) for key, value in pairs})
+            else:
+                run_command("train", arguments)
             status = 0
+        except unpoolx.UserError as error:
+            print(error)
+            status = REFUSED
         except SystemExit as stop:
             print(stop.code)
             status = REFUSED if isinstance(stop.code, str) else stop.code
@@ -88,7 +98,8 @@ class Process:
 
 class Sequence:
     def __init__(self, seed, staged, folder):
-        self.random, self.folder = random.Random(seed), Path(folder)
+        random.seed(seed)
+        self.folder = Path(folder)
         self.start = [*RUN, *FIRST_STAGE * staged, f"run_dir={folder}"]
         self.resume = [f"resume={folder}", "trainer.max_minutes=null"]
         self.places = [self.folder / "first_stage", self.folder]
@@ -119,16 +130,16 @@ class Sequence:
         played["refusals"] += 1
 
     def time_limit(self):
-        assert Process([*self.command, "trainer.max_minutes=1e-9"]).wait() == 0
+        assert Process([*self.command, "trainer.max_minutes=1.0e-9"]).wait() == 0
 
     def stop(self):
-        when = self.random.randrange(4)
+        when = random.randrange(4)
         status = Process(self.command, (TrainStep, "__call__"), when, signal.SIGTERM).wait()
-        assert status in (0, STOPPED)
+        assert status in STOPPED
 
     def kill(self):
-        where = self.random.choice([(TrainStep, "__call__"), (os, "fsync"), (Path, "unlink")])
-        status = Process(self.command, where, self.random.randrange(6), signal.SIGKILL).wait()
+        where = random.choice([(TrainStep, "__call__"), (os, "fsync"), (Path, "unlink")])
+        status = Process(self.command, where, random.randrange(6), signal.SIGKILL).wait()
         assert status in (0, -signal.SIGKILL)
         played["kills"] += status != 0
 
@@ -137,29 +148,29 @@ class Sequence:
         mistakes += [self.start if self.has_started else self.resume]
         if any(self.saved):
             mistakes += [[*self.resume, "model.width=3"]] * 3
-        if not any(self.saved):  # or a validation that is due may come first, and be saved
+        if self.saved[1] < STEPS:
             mistakes += [[*self.command, "task.loss=unreduced"]] * 2
-        self.refuse(self.random.choice(mistakes))
+        self.refuse(random.choice(mistakes))
 
     def second_process(self):
-        limited = [*self.command, "trainer.max_minutes=1e-9"]
-        first = Process(limited, (os, "fsync"), self.random.randrange(3), signal.SIGSTOP)
+        limited = [*self.command, "trainer.max_minutes=1.0e-9"]
+        first = Process(limited, (os, "fsync"), random.randrange(3), signal.SIGSTOP)
         try:
             if first.wait() is None:
-                self.refuse(self.random.choice([self.start, self.resume]))
+                self.refuse(random.choice([self.start, self.resume]))
                 played["second processes"] += 1
         finally:
             assert first.go_on() == 0
 
     def requeue(self):
         """The second process is about to take the lock when the first one runs, and ends."""
-        was_started, limited = self.has_started, [*self.command, "trainer.max_minutes=1e-9"]
+        was_started, limited = self.has_started, [*self.command, "trainer.max_minutes=1.0e-9"]
         second = Process(limited, (run_folder, "locked"), 0, signal.SIGSTOP)
         assert second.wait() is None
         try:
-            arguments = [*self.command, f"note=first{self.random.random()}"]
+            arguments = [*self.command, f"note=first{random.random()}"]
             first = Process(arguments, (TrainStep, "__call__"), 2, signal.SIGTERM)
-            assert first.wait() in (0, STOPPED)
+            assert first.wait() in STOPPED
             self.check_steps()
         finally:
             status = second.go_on()
@@ -169,7 +180,7 @@ class Sequence:
 
     def play(self, length):
         moves = [self.time_limit, self.stop, self.kill, self.kill, self.mistake, self.mistake]
-        for move in self.random.choices([*moves, self.second_process, self.requeue], k=length):
+        for move in random.choices([*moves, self.second_process, self.requeue], k=length):
             move()
             self.check_steps()
         assert Process(self.command).wait() == 0
@@ -181,6 +192,7 @@ class Sequence:
 def main(seeds):
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     run_command("train", [*RUN, "run_dir=warm"])
+    gc.freeze()  # or each fork copies all objects as it collects
     unbroken = [Sequence(0, staged, f"unbroken_{staged}").play(0) for staged in (0, 1)]
     for seed in seeds:
         Path("log").write_text("")

@@ -182,3 +182,12 @@ def test_escaped_text_is_itself_and_stored_text_calls_nothing(text):
     except OmegaConfBaseException:
         assert "${" in text  # a reference to nothing
     assert not calls
+
+
+def test_a_best_checkpoint_that_is_ahead_of_the_last_is_not_replaced_by_a_worse(train, tmp_path):
+    train(tmp_path, "trainer.validate_every=2", "trainer.max_minutes=1e-9")
+    best = torch.load(tmp_path / "best.pt")
+    best |= {"step": 2, "scores": best["scores"] | {"miou": 0.99, "step": 2}}
+    torch.save(best, tmp_path / "best.pt")
+    run = unpoolx.train(resume=tmp_path, trainer={"max_minutes": None})
+    assert run.scores == torch.load(run.best)["scores"] == best["scores"]

@@ -39,9 +39,11 @@ def curve_values(scores: Scores) -> dict[str, float]:
 class Logger:
     """Writes on the main rank only, and makes no file before it has something to log."""
 
-    def __init__(self, folder: Path, progress: Progress, is_main: bool) -> None:
+    def __init__(
+        self, folder: Path, progress: Progress, steps: int, monitor: str, is_main: bool
+    ) -> None:
         self.folder, self.progress, self.is_main = folder, progress, is_main
-        self.first_step = progress.step + 1
+        self.first_step, self.steps, self.monitor = progress.step + 1, steps, monitor
 
     @functools.cached_property
     def board(self) -> EventLog | None:
@@ -60,13 +62,13 @@ class Logger:
             for name, picture in pictures.items():
                 self.board.image(f"val/{name}", picture, self.progress.step)
 
-    def save(self, steps: int, monitor: str) -> None:
+    def save(self) -> None:
         progress = self.progress
         metrics = {
             "step": progress.step,
-            "max_steps": steps,
+            "max_steps": self.steps,
             "seconds": round(progress.seconds, 1),
-            "monitor": monitor,
+            "monitor": self.monitor,
             "best": progress.best,
             "history": progress.history,
         }

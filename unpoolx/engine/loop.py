@@ -74,7 +74,7 @@ class Trainer:
         """
         self._before_writing = before_writing
         progress, settings = self.progress, self.settings
-        self.logger = Logger(folder, progress, self.world.is_main)
+        self.logger = Logger(folder, progress, self.steps, self.task.monitor, self.world.is_main)
         remaining = range(progress.step, self.steps)
         loader = self._batches(remaining, progress.samples, settings.accumulate).load(
             self.workers, pin=self.world.device.type == "cuda"
@@ -95,7 +95,6 @@ class Trainer:
             except Abandoned:
                 self._save_last()
                 return False
-            self._save_metrics()  # a kill may have fallen between the final last.pt and these
         return True
 
     def _batches(self, steps: range, position: int, accumulate: int = 1) -> TrainingBatches:
@@ -191,11 +190,7 @@ class Trainer:
             "scaler": self.train_step.scaler.state_dict(),
         }
         self._save(LAST, scores, training=training)
-        self._save_metrics()
-
-    def _save_metrics(self) -> None:
-        self._before_writing()
-        self.world.on_main(lambda: self.logger.save(self.steps, self.task.monitor))
+        self.world.on_main(self.logger.save)
 
     def _save(self, name: str, scores: Scores | None, **more: object) -> None:
         def write() -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
 from unpoolx.engine.interpolation import escape
+from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import is_location, report_changes
-from unpoolx.engine.run_folder import CONFIG, FIRST_STAGE, LAST, METRICS
+from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
@@ -58,10 +59,15 @@ def train(
         stages = _prepare(config, folder, world, locks)
         configs = {stage.folder: stage.config for stage in reversed(stages)}
 
+        done: list[Logger] = []
+
         def write_configs() -> None:
             on_start()
             for place, own in configs.items():
                 run_folder.write_config(place, merged(own, {"run_dir": None, "resume": None}))
+
+            for logger in done:  # a kill may have fallen between a stage's last.pt and its metrics
+                logger.save()
 
         before_writing = functools.cache(lambda: world.on_main(write_configs))
         last = stages[-1].trainer
@@ -72,9 +78,11 @@ def train(
             _announce(stage.trainer, stage.folder)
             if not (finished := stage.trainer.run(stage.folder, stop, before_writing)):
                 break
+            done.append(stage.trainer.logger)
             if stages:
                 print("Second stage, from the first stage's weights.")
                 print(start_from(stages[0].trainer.model, checkpoint.read(stage.folder / LAST)))
+        before_writing()  # if there was nothing left to train
     return Outcome(folder, finished, last.evaluator, last.progress.best)
 
 
@@ -87,6 +95,8 @@ def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -
     else:
         saved = _read_last(folder)
     trainer = _resumed_trainer(plain, saved, world) if saved else _new_trainer(plain, world)
+    if saved:
+        _keep_later_best(trainer, folder)
     earlier = []
     if plain["first_stage"] and not saved:
         inner = locks.enter_context(holding(folder / FIRST_STAGE, world))
@@ -96,6 +106,16 @@ def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -
             trainer.model, checkpoint.describe(first.model, plain["task"], first.task.source)
         )
     return [*earlier, Stage(config, folder, trainer)]
+
+
+def _keep_later_best(trainer: Trainer, folder: Path) -> None:
+    """A kill or a full disk may have come between a validation's best.pt and its last.pt."""
+    with suppress(UserError):
+        best = checkpoint.read(folder / BEST)
+        step = best.get("step", 0)
+        is_validation = step % trainer.settings.validate_every == 0 or step == trainer.steps
+        if step > trainer.progress.step and is_validation:
+            trainer.progress.best = best["scores"]
 
 
 def _read_last(folder: Path) -> Checkpoint | None:
