@@ -5,6 +5,7 @@ Each command is a real process, forked from this one once it has imported everyt
 
 import gc
 import itertools
+import multiprocessing
 import os
 import random
 import shutil
@@ -32,6 +33,7 @@ RUN = [
 FIRST_STAGE = [f"+first_stage.trainer.max_steps={FIRST_STEPS}"]
 REFUSED, STOPPED = 1, (0, 128 + signal.SIGTERM, -signal.SIGTERM)
 MISTAKES = ["trainer.batch_size=0", "optim.rl=1", "task.loss=nothing", "data.root=nowhere"]
+PAUSE = "pause"
 played = Counter()
 
 
@@ -46,13 +48,16 @@ unpoolx.register("loss", "unreduced")(lambda logits, target: logits)  # only a s
 
 
 class Process:
-    """`train`, by command or in Python. It gets the signal `act` at call `when` of `where`."""
+    """`train`, by command or in Python. At call `when` of `where` it gets a signal, or pauses."""
 
     def __init__(self, arguments, where=None, when=0, act=None):
-        in_python = random.random() < 0.5
+        in_python = random.random() < 0.7
+        self.pipe, theirs = multiprocessing.Pipe()
         self.pid, self.status = os.fork(), None
         if self.pid:
+            theirs.close()
             return
+        self.pipe.close()
         status = 70
         try:
             sys.stdout = sys.stderr = open("log", "a", buffering=1)  # noqa: PTH123, SIM115
@@ -61,7 +66,10 @@ class Process:
                 original, calls = getattr(*where), itertools.count()
 
                 def function(*args, **keywords):
-                    if next(calls) == when:
+                    if (is_due := next(calls) == when) and act == PAUSE:
+                        theirs.send(PAUSE)
+                        theirs.recv()
+                    elif is_due:
                         os.kill(os.getpid(), act)
                     return original(*args, **keywords)
 
@@ -85,13 +93,15 @@ class Process:
 
     def wait(self):
         """Its exit status, or None if it has paused."""
-        _, status = os.waitpid(self.pid, os.WUNTRACED)
-        self.status = None if os.WIFSTOPPED(status) else os.waitstatus_to_exitcode(status)
+        try:
+            self.pipe.recv()
+        except EOFError:
+            self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         return self.status
 
     def go_on(self):
         if self.status is None:
-            os.kill(self.pid, signal.SIGCONT)
+            self.pipe.send("go on")
             self.wait()
         return self.status
 
@@ -154,7 +164,7 @@ class Sequence:
 
     def second_process(self):
         limited = [*self.command, "trainer.max_minutes=1.0e-9"]
-        first = Process(limited, (os, "fsync"), random.randrange(3), signal.SIGSTOP)
+        first = Process(limited, (os, "fsync"), random.randrange(3), PAUSE)
         try:
             if first.wait() is None:
                 self.refuse(random.choice([self.start, self.resume]))
@@ -165,7 +175,7 @@ class Sequence:
     def requeue(self):
         """The second process is about to take the lock when the first one runs, and ends."""
         was_started, limited = self.has_started, [*self.command, "trainer.max_minutes=1.0e-9"]
-        second = Process(limited, (run_folder, "locked"), 0, signal.SIGSTOP)
+        second = Process(limited, (run_folder, "locked"), 0, PAUSE)
         assert second.wait() is None
         try:
             arguments = [*self.command, f"note=first{random.random()}"]
@@ -203,6 +213,7 @@ def main(seeds):
             print(Path("log").read_text(), f"Seed {seed} failed.")
             raise
         shutil.rmtree("run")
+        print(f"Seed {seed} passed.", flush=True)
     print(f"{len(seeds)} sequences passed: {dict(played)}")
 
 
