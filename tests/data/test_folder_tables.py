@@ -20,6 +20,12 @@ def test_encodings_and_line_ends(tmp_path, encoding, end):
     assert rows(tmp_path, end.join(NAMES), encoding=encoding) == [Row(name) for name in NAMES]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["façade", "£", "ÖL\r\nµm", "5°\nbâtiment\n", "Straße\nœuf"])
+def test_a_few_letters_are_not_taken_for_another_encoding(tmp_path, encoding, text):
+    assert [row.name for row in rows(tmp_path, text, encoding=encoding)] == text.split()
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -1,19 +1,18 @@
 """Reads a text file, whichever editor or spreadsheet saved it."""
 
-import codecs
+import math
 import unicodedata
 from pathlib import Path
+
+import charset_normalizer
 
 from unpoolx.errors import UserError
 
 MAX_BYTES = 64 * 2**20
 
-_MARKS = {  # UTF-32's mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# By rank. A table of a few words is too short to judge by its letters, so the first that fits wins.
+# Nearly any bytes fit UTF-16 without a byte-order mark, but a table in it has zero bytes.
+_ENCODINGS = {"utf_32": 0, "utf_16": 0, "utf_8": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 _INVISIBLE = str.maketrans({"\ufeff": None, "\u200b": None, "\x1a": None, "\xa0": " "})
 
 
@@ -25,13 +24,14 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too much for a list or a table.")
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text or text.startswith(("{\\rtf", "PK\x03")):
-        raise UserError(f"{path} is not plain text. Save it as CSV or as plain text.")
-    return unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    matches = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=[name for name, rank in _ENCODINGS.items() if rank < 2 or b"\0" in content],
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    texts = (match for match in matches if "\0" not in str(match))
+    best = min(texts, key=lambda match: _ENCODINGS[match.encoding], default=None)
+    if best is None or content.startswith((b"{\\rtf", b"PK\x03")):
+        raise UserError(f"{path} is not plain text. Save it as CSV or as plain text, in UTF-8.")
+    return unicodedata.normalize("NFC", str(best)).translate(_INVISIBLE)
