@@ -21,7 +21,9 @@ def fit_to(x: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
-    return _pad_edges(image, -image.shape[-2] % multiple, -image.shape[-1] % multiple)
+    # Written so that an export's symbolic sizes are plainly multiples, which keeps them simple.
+    rows, columns = ((n + multiple - 1) // multiple * multiple - n for n in image.shape[-2:])
+    return _pad_edges(image, rows, columns)
 
 
 def _pad_edges(x: Tensor, rows: int, columns: int) -> Tensor:

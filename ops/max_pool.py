@@ -122,7 +122,8 @@ def _line_up(x: Tensor, switches: Switches, pooled: bool) -> tuple[Tensor, Tenso
         )
     batch = x if is_batched(shape, dims) else x.unsqueeze(0)
     channels_last = is_channels_last(batch)
-    # A tensor with one cell a channel is in both layouts at once.
-    if channels_last != switches.channels_last and math.prod(shape[-dims:]) > 1:
+    # A tensor with one cell a channel is in both layouts at once, and exports have no layouts.
+    differs = channels_last != switches.channels_last and not torch.compiler.is_exporting()
+    if differs and math.prod(shape[-dims:]) > 1:
         switches = switches.in_layout(channels_last)
     return batch, switches._samples(), switches.channels_last

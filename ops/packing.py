@@ -25,7 +25,8 @@ def pack(offsets: Tensor, geometry: Geometry, channels_last: bool) -> Tensor:
     flat = F.pad(flat.to(torch.uint8), (0, size * per_byte - flat.shape[1]))
     packed = flat[:, ::per_byte]
     for place in range(1, per_byte):
-        packed = packed | (flat[:, place::per_byte] << (place * bits))
+        # Not a shift, which torch.onnx turns into int8.
+        packed = packed | (flat[:, place::per_byte] * 2 ** (place * bits))
     return packed
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import one_hot
 from .arguments import Ints, is_batched, is_channels_last, shape_of
 from .geometry import Geometry, pooling_geometry
 from .reference import accumulator, in_layout, window_cells
@@ -61,13 +62,9 @@ def soft_pool2d(
     if not x.is_floating_point():
         raise TypeError(f"soft pooling takes floating-point tensors, got {x.dtype}")
     geometry = pooling_geometry(shape[-2:], kernel_size, stride, padding, dilation, ceil_mode)
-    cells = window_cells(geometry, x.device).t()
     wide = accumulator(x.dtype)
     # A masked cell of -inf has weight 0, and their product must not be NaN.
-    planes = F.pad(batch.flatten(2).to(wide).clamp(min=torch.finfo(wide).min), (0, 1))
-    windows = planes.gather(2, cells.flatten().expand(*planes.shape[:2], -1))
-    windows = windows.unflatten(2, (geometry.taps, -1))
-    is_padding = cells == math.prod(geometry.input_size)
+    windows, is_padding = _read(batch.to(wide).clamp(min=torch.finfo(wide).min), geometry)
     weights = (beta * windows).masked_fill(is_padding, -math.inf).softmax(2)
 
     what = (weights * windows).sum(2).unflatten(2, geometry.output_size).to(x.dtype)
@@ -98,12 +95,29 @@ def soft_unpool(what: Tensor, where: SoftSwitches) -> Tensor:
     rows = _tap_shares(position[..., 0], geometry.kernel_size[0])
     columns = _tap_shares(position[..., 1], geometry.kernel_size[1])
     shares = (rows * batch.flatten(2).unsqueeze(2)).unsqueeze(3) * columns.unsqueeze(2)
-
-    cells = window_cells(geometry, what.device).t().flatten().expand(*batch.shape[:2], -1)
-    total = shares.new_zeros(*batch.shape[:2], math.prod(geometry.input_size) + 1)
-    total = total.scatter_add(2, cells, shares.flatten(2))[:, :, :-1].to(what.dtype)
-    x = in_layout(total.unflatten(2, geometry.input_size), is_channels_last(batch))
+    x = in_layout(_write(shares, geometry).to(what.dtype), is_channels_last(batch))
     return x if batch is what else x.squeeze(0)
+
+
+def _read(x: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
+    """The cells of the windows, (N, C, taps, windows), and which of them are padding."""
+    if torch.compiler.is_exporting():
+        cells = one_hot.read(x, geometry).flatten(2).unflatten(0, x.shape[:2])
+        return cells, one_hot.is_padding(x, geometry).flatten(2)
+    cells = window_cells(geometry, x.device).t()
+    windows = F.pad(x.flatten(2), (0, 1)).gather(2, cells.flatten().expand(*x.shape[:2], -1))
+    return windows.unflatten(2, (geometry.taps, -1)), cells == math.prod(geometry.input_size)
+
+
+def _write(shares: Tensor, geometry: Geometry) -> Tensor:
+    """Add (N, C, *kernel_size, windows) values to their cells."""
+    if torch.compiler.is_exporting():
+        taps = shares.reshape(-1, geometry.taps, *geometry.output_size)
+        return one_hot.write(taps, geometry, shares.shape[1])
+    cells = window_cells(geometry, shares.device).t().flatten().expand(*shares.shape[:2], -1)
+    total = shares.new_zeros(*shares.shape[:2], math.prod(geometry.input_size) + 1)
+    total = total.scatter_add(2, cells, shares.flatten(2))[:, :, :-1]
+    return total.unflatten(2, geometry.input_size)
 
 
 def _mean_position(weights: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ is fused then, and the ops take their most general route.
 import copy
 import importlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -84,6 +84,12 @@ def shallow_copy(module: nn.Module) -> Any:
     clone = copy.copy(module)
     clone._modules = dict(module._modules)
     return clone
+
+
+def size_oblivious() -> AbstractContextManager[Any]:
+    """Trace without assuming that a size is above 1, as `torch.onnx.export` does."""
+    config = importlib.import_module("torch.fx.experimental._config")
+    return config.patch(backed_size_oblivious=True)
 
 
 def assume_constant_result(function: Callable[[], bool]) -> Callable[[], bool]:

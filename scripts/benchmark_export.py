@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,11 +72,14 @@ EXPORTS = {
 
 
 def export(options: argparse.Namespace) -> dict[str, Any]:
+    seconds = {}
+
     def write(path: Path, *overrides: str) -> None:
-        root = [f"data.root={options.root}"] if options.root else []
+        root, start = [f"data.root={options.root}"] if options.root else [], process_time()
         run_command(
             "export", [f"checkpoint={options.checkpoint}", f"out={path}", *root, *overrides]
         )
+        seconds[path.name] = round(process_time() - start)
 
     for row in EXPORTS.values():
         if row.overrides is not None:
@@ -95,7 +98,7 @@ def export(options: argparse.Namespace) -> dict[str, Any]:
             name: [line for line in usability(options.folder / file) if provider in line]
             for name, file in files.items()
         }
-    return {"mobile usability checker": verdicts}
+    return {"mobile usability checker": verdicts, "CPU seconds to export": seconds}
 
 
 def usability(path: Path) -> list[str]:

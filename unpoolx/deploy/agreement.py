@@ -4,7 +4,6 @@ Rounding can flip a switch between two nearly equal cells, which moves a few out
 So the measure is the share of pixels that agree, and not the largest difference.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -20,13 +19,13 @@ TOLERANCE = 1 / 255  # of an image's values
 @fusion(False)  # the plain layers define the model, and need no compiler
 def agreement(
     interface: Interface, run: Runner, batches: Iterable[Mapping[str, Tensor]]
-) -> dict[str, tuple[int, int]]:
-    """For each output, how many of its pixels (or images) agree, and how many there are."""
-    same, total = Counter[str](), Counter[str]()
+) -> dict[str, list[tuple[int, int]]]:
+    """For each output and batch, how many pixels (or images) agree, and how many there are."""
+    counts: dict[str, list[tuple[int, int]]] = {name: [] for name in interface.outputs}
     for inputs in batches:
         pairs = zip(as_tuple(interface(*inputs.values())), as_tuple(run(inputs)), strict=True)
         for name, (expected, exported) in zip(interface.outputs, pairs, strict=True):
-            if expected.shape != exported.shape:  # as when a model makes a size a plain int
+            if expected.shape != exported.shape:
                 agrees = torch.zeros_like(expected if name == "classes" else expected[:, 0]).bool()
             elif name == "logits":
                 agrees = expected.max(1).indices == exported.max(1).indices
@@ -35,6 +34,5 @@ def agreement(
                 agrees = expected == exported
             else:
                 agrees = ((expected - exported).abs() <= TOLERANCE).all(1)
-            same[name] += int(agrees.sum())
-            total[name] += agrees.numel()
-    return {name: (same[name], total[name]) for name in total}
+            counts[name].append((int(agrees.sum()), agrees.numel()))
+    return counts

@@ -1,6 +1,6 @@
 """What an exported model takes and gives, whatever its file format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from unpoolx.errors import UserError
 from unpoolx.models.generator import TRANSFORM
 from unpoolx.models.registry import Model
+from unpoolx.ops.fused.setting import fusion
 
 Axes = tuple[int | str, ...]  # a name stands for a dynamic size
 Runner = Callable[[Mapping[str, Tensor]], Tensor | Sequence[Tensor]]  # of an exported file
@@ -68,6 +69,17 @@ class Interface(nn.Module):
         if self.end_to_end:
             return self.model(inputs[0].permute(0, 3, 1, 2).float() / 255).argmax(1).byte()
         return self.model(*inputs)
+
+    @torch.no_grad()
+    @fusion(False)
+    def takes(self, inputs: Iterable[Tensor]) -> bool:
+        """Whether the model runs on inputs of this size. A user's may need a multiple of 32."""
+        try:
+            if not self.shape.size:
+                self(*inputs)
+        except (RuntimeError, ValueError, AssertionError, UserError):
+            return False
+        return True
 
     def from_images(self, images: Tensor) -> dict[str, Tensor]:
         """The inputs for uint8 images, N x C x H x W."""

@@ -1,53 +1,99 @@
-"""Writes a model as a torch.export program of torch's own operators, and runs such a file."""
+"""Traces a model with torch.export, writes it as a program of torch's own operators, runs that."""
 
+import gc
 import io
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
+from torch import Tensor, fx
 from torch.export import Dim, ExportedProgram
 
+from unpoolx.deploy.decompositions import decompose
 from unpoolx.deploy.interface import Interface, Runner
-from unpoolx.deploy.portable import portable
 from unpoolx.errors import UserError
+from unpoolx.ops import torch_internals
+from unpoolx.ops.fused.setting import fusion
 
 METADATA = "metadata.json"
-TRACED_SIZE = (225, 257)  # odd at every level, and above 1 at the deepest
+# A trace at an odd size assumes least. Some networks take only multiples of their stride.
+ODD_SIZE, ROUND_SIZE = (225, 257), (256, 384)
 
 
-def to_program(interface: Interface, metadata: Mapping[str, str]) -> bytes:
-    example = tuple(interface.example(2, TRACED_SIZE).values())
+def capture(interface: Interface) -> ExportedProgram:
+    """The model's graph. Our ops in it are decomposed when it is written, which traces it again."""
+    example = _blank(interface, ODD_SIZE)
+    if not interface.takes(tensor[:1] for tensor in example):
+        example = _blank(interface, ROUND_SIZE)
     dynamic = tuple(
         {axis: Dim.DYNAMIC for axis, size in enumerate(axes) if isinstance(size, str)}
         for axes in interface.inputs.values()
     )
-    with portable(interface):
+    advice = " If the model needs fixed sizes, give size=[H,W] batch_size=N." * any(dynamic)
+    with exporting("torch.export cannot trace this model." + advice), fusion(False):
         program = torch.export.export(interface, example, dynamic_shapes=(dynamic,))
-    _drop_size_checks(program)
-    for node in program.graph.nodes:
-        if getattr(node.target, "namespace", "").startswith("unpoolx"):
-            raise UserError(f"This model calls an op that export has no stand-in for: {node}.")
-        node.meta.pop("stack_trace", None)  # it holds this machine's paths
+    for module in _graphs(program):
+        decompose(module)
+    return program
+
+
+def _blank(interface: Interface, size: tuple[int, int]) -> tuple[Tensor, ...]:
+    sizes: dict[int | str, int] = {"batch": 2, "height": size[0], "width": size[1]}
+    dtype = torch.uint8 if interface.end_to_end else torch.float32
+    shapes = ([int(sizes.get(axis, axis)) for axis in axes] for axes in interface.inputs.values())
+    return tuple(torch.zeros(shape, dtype=dtype) for shape in shapes)
+
+
+def upper_bounds(program: ExportedProgram) -> dict[int, int]:
+    """For axes of the first input, the largest size that takes the branches that were traced."""
+    first = program.graph_signature.user_inputs[0]
+    (shape,) = (node.meta["val"].shape for node in program.graph.nodes if node.name == first)
+    ranges = {str(size): bounds.upper for size, bounds in program.range_constraints.items()}
+    bounds = {axis: float(ranges.get(str(size), "inf")) for axis, size in enumerate(shape)}
+    return {axis: int(bound) for axis, bound in bounds.items() if bound < 2**31}
+
+
+@contextmanager
+def exporting(failure: str) -> Iterator[None]:
+    """The settings for torch's exporters, whose errors become a `UserError`."""
+    collecting = gc.isenabled()
+    gc.disable()  # its passes over the tracers' objects take a quarter of the time
+    try:
+        with torch.no_grad(), torch_internals.size_oblivious(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise UserError(f"{failure}\n{type(cause).__name__}: {str(cause).strip()}") from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def to_program(program: ExportedProgram, metadata: Mapping[str, str]) -> bytes:
     content = io.BytesIO()
-    torch.export.save(program, content, extra_files={METADATA: json.dumps(dict(metadata))})
+    with exporting("torch.export cannot save this model."):
+        program = program.run_decompositions({})
+        # torch notes that no map of the example was a single cell, and the like, and would refuse
+        # other images for it. The agreement check shows whether the graph holds for them.
+        program.example_inputs = None
+        for size, bounds in program.range_constraints.items():
+            program.range_constraints[size] = type(bounds)(0, bounds.unknown_int().upper)
+        for module in _graphs(program):
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)  # it holds this machine's paths
+        torch.export.save(program, content, extra_files={METADATA: json.dumps(dict(metadata))})
     return content.getvalue()
 
 
-def _drop_size_checks(program: ExportedProgram) -> None:
-    """Let the program take sizes unlike the example's.
-
-    torch notes that no map of the example was one cell wide, and the like, and would refuse other
-    images for it. The stand-ins take the same steps at every size.
-    """
-    program.example_inputs = None
-    for size, bounds in program.range_constraints.items():
-        program.range_constraints[size] = type(bounds)(2, bounds.upper)  # 2 stands for any
-    for node in list(program.graph.nodes):
-        if node.target is torch.ops.aten._assert_scalar.default:
-            program.graph.erase_node(node)
-    program.graph.eliminate_dead_code()
-    program.graph_module.recompile()
+def _graphs(program: ExportedProgram) -> list[fx.GraphModule]:
+    return [each for each in program.graph_module.modules() if isinstance(each, fx.GraphModule)]
 
 
 def runner(content: bytes) -> Runner:

@@ -1,0 +1,179 @@
+"""Exports a checkpoint: converts it, checks the result against the model, and writes it."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torchvision.transforms.v2.functional as TF
+from torch import Tensor
+from torch.export import ExportedProgram
+from tqdm import tqdm
+
+from unpoolx import data
+from unpoolx.checks import check_choice
+from unpoolx.data.images import read_image
+from unpoolx.data.source import MaskedImages
+from unpoolx.deploy import program
+from unpoolx.deploy.agreement import agreement
+from unpoolx.deploy.inference import in_channels, shrunk
+from unpoolx.deploy.inputs import find_images
+from unpoolx.deploy.interface import Interface, Runner, Shape
+from unpoolx.deploy.outputs import without_predictions
+from unpoolx.engine import checkpoint
+from unpoolx.engine.build import Config
+from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.errors import UserError
+from unpoolx.files import replacing
+
+Batch = Mapping[str, Tensor]
+
+LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the graph is wrong.
+LEAST_IN_A_BATCH = 0.5  # a small one would not show in the total
+MAX_PIXELS = 1 << 24  # in a fixed batch, which the export has to run
+MAX_IMAGE_PIXELS = 1 << 20  # an image of the user's is scaled down to this
+CHECKED = ((2, (75, 101)), (1, (96, 128)), (3, (9, 6)))  # batches and sizes of generated inputs
+
+
+def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
+    """`options` are those of configs/export.yaml."""
+    if is_onnx := out.suffix.lower() == ".onnx":
+        from unpoolx.deploy import onnx_file  # needs the optional packages
+
+        check_choice("runtime", options["runtime"], onnx_file.RUNTIMES)
+    interface = Interface(checkpoint.build_model(saved), shape, options["end_to_end"])
+    readers, metadata = _images(interface, saved, options), _metadata(interface, saved)
+    trained_size = saved["task"]["arguments"].get("size")
+
+    def batches(label: str) -> Iterator[Batch]:
+        for read in tqdm(readers, label, unit="image", delay=2, leave=False, disable=None):
+            yield _as_batch(interface, read(), trained_size)
+
+    print("Tracing with torch.export, which can take a minute.", flush=True)
+    traced = program.capture(interface)
+    generated = _generated(interface, traced)
+    if is_onnx:
+        model = onnx_file.convert(traced, interface)
+        content, runner = onnx_file.to_onnx(model, metadata, options["runtime"]), onnx_file.runner
+    else:
+        content, runner = program.to_program(traced, metadata), program.runner
+
+    on = "generated inputs in float32" if options["int8"] else "generated inputs"
+    _verify(interface, runner, content, iter(generated), on)
+    if options["int8"]:
+        from unpoolx.deploy.quantise import to_int8
+
+        with program.exporting("ONNX Runtime cannot quantise this model on these images."):
+            content = to_int8(content, batches("Calibrating"))
+    if readers:
+        on = f"{len(readers)} image{'s' * (len(readers) > 1)}"
+        _verify(interface, runner, content, batches("Checking"), on, options["int8"])
+
+    with replacing(out) as file:
+        file.write(content)
+    print(f"Wrote {out} ({len(content) / 1e6:.2f} MB)")
+    for kind, values in {"takes": interface.inputs, "gives": interface.outputs}.items():
+        for name, axes in values.items():
+            print(f"  {kind} {name}: {' x '.join(map(str, axes))}")
+    if trained_size:
+        print(
+            "The model was trained on images resized to {}x{}: do the same.".format(*trained_size)
+        )
+
+
+def _generated(interface: Interface, traced: ExportedProgram) -> Sequence[Batch]:
+    """Inputs that the model takes: odd, tiny, and past any size at which the trace branched."""
+    batch, rows, columns = 0, *((1, 2) if interface.end_to_end else (2, 3))
+    bounds, sizes = program.upper_bounds(traced), list(CHECKED)
+    if batch in bounds:
+        sizes.append((bounds[batch] + 1, (64, 64)))
+    if rows in bounds or columns in bounds:
+        height, width = (bounds.get(axis, 0) // 64 * 64 + 64 for axis in (rows, columns))
+        sizes.append((1, (height, width)))
+    examples = (
+        interface.example(count, size, seed)
+        for seed, (count, size) in enumerate(sizes)
+        if count * size[0] * size[1] <= MAX_PIXELS
+    )
+    taken = [inputs for inputs in examples if interface.takes(inputs.values())]
+    return taken or [interface.example(1, program.ROUND_SIZE)]
+
+
+def _images(interface: Interface, saved: Checkpoint, options: Config) -> list[Callable[[], Tensor]]:
+    """Readers of the real images to check and calibrate on, if any are called for."""
+    model = interface.model
+    if options["int8"] and model.task != "segmentation":
+        raise UserError(f"int8 is for segmentation, not {model.name}. Leave it out.")
+    if options["input"]:
+        if model.task == "generation":
+            raise UserError("The generator takes no images. Leave out input=.")
+        files = without_predictions(find_images(str(options["input"]))).files
+        readers = [functools.partial(read_image, file) for file in files]
+    elif options["int8"]:
+        split = _training_split(saved, options["data"])
+        readers = [functools.partial(split.image, index) for index in range(len(split))]
+    else:
+        return []
+    count = min(len(readers), options["max_images"])
+    return [readers[k * len(readers) // count] for k in range(count)]
+
+
+def _training_split(saved: Checkpoint, changes: Config) -> MaskedImages:
+    moved = {key: value for key, value in changes.items() if value is not None}
+    try:
+        source = data.create(saved["data"]["name"], **saved["data"]["arguments"] | moved)
+        return source.split("train")
+    except UserError as error:
+        raise UserError(
+            f"{error}\nint8 is calibrated on the training images. Others like them will do: "
+            "give input=FOLDER."
+        ) from error
+
+
+def _as_batch(interface: Interface, image: Tensor, trained_size: list[int] | None) -> Batch:
+    batch = interface.shape.batch or 1
+    if size := interface.shape.size or trained_size:
+        image = TF.resize(image, list(size))
+    limit = MAX_PIXELS // batch
+    image = shrunk(image, limit if size else min(limit, MAX_IMAGE_PIXELS))
+    image = in_channels(image, interface.model.arguments.get("channels", 3))
+    return interface.from_images(image.expand(batch, -1, -1, -1))
+
+
+def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
+    model = interface.model
+    facts = {
+        "model_arguments": model.arguments,
+        "class_names": saved["data"]["class_names"],
+        "class_colours": saved["data"].get("class_colours", []),
+        "trained_size": saved["task"]["arguments"].get("size"),
+    }
+    names = {"model": model.name, "task": model.task, "data": saved["data"]["name"]}
+    return names | {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
+
+
+def _verify(
+    interface: Interface,
+    runner: Callable[[bytes], Runner],
+    content: bytes,
+    batches: Iterator[Batch],
+    on: str,
+    int8: bool = False,
+) -> None:
+    on = f"{on} in int8" if int8 else on
+    with program.exporting(f"The export cannot be checked on {on}, so nothing was written."):
+        counts = agreement(interface, runner(content), batches)
+    for name, pairs in counts.items():
+        same, total = map(sum, zip(*pairs, strict=True))
+        unit = "pixels" if len(interface.outputs[name]) > 2 else "images"
+        print(f"{name}: {same / total:.3%} of {total:,} {unit} agree with the torch model, on {on}")
+        worst = min(agreeing / count for agreeing, count in pairs)
+        if same >= LEAST_AGREEMENT * total and worst >= LEAST_IN_A_BATCH:
+            continue
+        if not int8:
+            raise UserError(
+                f"The export does not compute what the model does ({worst:.0%} agree in the worst "
+                "batch), so nothing was written. A model that branches on the size of its input "
+                "needs size=[H,W] batch_size=N."
+            )
+        print("Warning: this model loses much in int8. Score the file before you rely on it.")
