@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from unpoolx.data.folder.encodings import (
+    TRANSPARENT,
+    Encodings,
+    Key,
+    choose_encodings,
+    key_of,
+    shades_in,
+)
 from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.labels import Labels, spell
 from unpoolx.data.folder.masks import BLACK, SMALL_ID, WHITE
 from unpoolx.data.folder.options import Options
 from unpoolx.data.folder.pairing import fold
-from unpoolx.data.folder.readings import (
-    TRANSPARENT,
-    Key,
-    Readings,
-    choose_readings,
-    key_of,
-    shades_in,
-)
 from unpoolx.data.folder.survey import Sample
 from unpoolx.data.folder.tables import Row, Table, hex_colour
 from unpoolx.data.source import VOID
@@ -41,23 +41,23 @@ def decide(
         for key in _keys(row)
     }
     clean = [sample for sample in samples if not sample.smeared] if not known else samples
-    readings = choose_readings(clean, known, len(rows) or None, options.encoding, findings)
-    seen = {key_of(shade, readings) for shade in shades_in(clean)}
+    encodings = choose_encodings(clean, known, len(rows) or None, options.encoding, findings)
+    seen = {key_of(shade, encodings) for shade in shades_in(clean)}
     if len(clean) < len(samples) and options.snap:
-        seen |= {BLACK, WHITE} if "colour" in readings.values() else {0, 255}
+        seen |= {BLACK, WHITE} if "colour" in encodings.values() else {0, 255}
     ignored = options.ignored_keys()
     if options.encoding == "binary":
         rows = _two_rows(table)
         rows = [rows[0]._replace(value=0, colour=BLACK), Row(rows[1].name)]
     elif table:
-        _check_binary_styles(clean, readings, ignored | known.keys(), len(rows), options, findings)
+        _check_binary_styles(clean, encodings, ignored | known.keys(), len(rows), options, findings)
         rows = _complete(table, seen, ignored, findings)
     else:
-        _check_binary_styles(clean, readings, ignored, 2, options, findings)
-        rows = _rows_from_masks(clean, readings, seen - ignored, options, findings)
+        _check_binary_styles(clean, encodings, ignored, 2, options, findings)
+        rows = _rows_from_masks(clean, encodings, seen - ignored, options, findings)
     labels = _number(rows, ignored, table, options, findings)
-    labels.readings, labels.binary, labels.snap = (
-        readings,
+    labels.encodings, labels.binary, labels.snap = (
+        encodings,
         options.encoding == "binary",
         options.snap,
     )
@@ -82,20 +82,22 @@ def fit(
         moved[VOID] = VOID
         lookup = {key: moved[index] for key, index in local.lookup.items() if index in moved}
         findings.note(f"{table.origin} is not the checkpoint's table: classes are matched by name.")
-        return replace(earlier, lookup=lookup, readings=local.readings, snap=options.snap)
+        return replace(earlier, lookup=lookup, encodings=local.encodings, snap=options.snap)
     value_of = {index: key for key, index in earlier.lookup.items() if isinstance(key, int)}
     known = {key: value_of.get(index, -1) for key, index in earlier.lookup.items()}
     count = len(earlier.names)
-    readings = choose_readings(samples, known, count, options.encoding, findings, earlier.readings)
-    labels = replace(earlier, lookup=dict(earlier.lookup), readings=readings, snap=options.snap)
+    encodings = choose_encodings(
+        samples, known, count, options.encoding, findings, earlier.encodings
+    )
+    labels = replace(earlier, lookup=dict(earlier.lookup), encodings=encodings, snap=options.snap)
     if options.encoding == "binary" and not earlier.binary and count == 2:
         labels.binary, labels.lookup = True, {0: 0, BLACK: 0}
     labels.lookup |= dict.fromkeys(options.ignored_keys(), VOID)
     unwanted = _ignored_among(earlier.names + earlier.ignored_names, options)
     dropped = {index for index, name in enumerate(earlier.names) if fold(name) in unwanted}
     labels.lookup |= {key: VOID for key, index in labels.lookup.items() if index in dropped}
-    seen = {key_of(shade, readings) for shade in shades_in([s for s in samples if not s.smeared])}
-    _check_binary_styles(samples, readings, _void_keys(labels), count, options, findings)
+    seen = {key_of(shade, encodings) for shade in shades_in([s for s in samples if not s.smeared])}
+    _check_binary_styles(samples, encodings, _void_keys(labels), count, options, findings)
     _extend(labels, seen, options)
     return labels
 
@@ -121,7 +123,7 @@ def _digest(table: Table) -> str:
 
 def _check_binary_styles(
     samples: Sequence[Sample],
-    readings: Readings,
+    encodings: Encodings,
     settled: set[Key],
     class_count: int,
     options: Options,
@@ -132,7 +134,7 @@ def _check_binary_styles(
         return
     examples: dict[Key, Sample] = {}
     for sample in samples:
-        keys = {key_of(shade, readings) for shade in sample.shades}
+        keys = {key_of(shade, encodings) for shade in sample.shades}
         if len(keys - {0}) > 1 or not keys - {0} <= _OBJECT_VALUES:
             return
         if len(keys) == 2:
@@ -149,7 +151,7 @@ def _check_binary_styles(
 
 def _rows_from_masks(
     samples: Sequence[Sample],
-    readings: Readings,
+    encodings: Encodings,
     keys: set[Key],
     options: Options,
     findings: Findings,
@@ -167,7 +169,7 @@ def _rows_from_masks(
                 next(
                     sample.pair.mask
                     for sample in samples
-                    if options.snap or any(key_of(s, readings) == top for s in sample.shades)
+                    if options.snap or any(key_of(s, encodings) == top for s in sample.shades)
                 ),
                 f"holds {top}, which beside {some(ids)} may be a class or mean 'no label'. Set "
                 f"data.ignore=[] to score it, or data.ignore=[{top}] not to.",
@@ -284,7 +286,7 @@ def _extend(labels: Labels, seen: set[Key], options: Options) -> None:
 
 def _adopt_palette(labels: Labels, samples: Sequence[Sample], table: Table | None) -> None:
     """Remember the colours of indexed masks, in case an editor later renumbers or drops them."""
-    if labels.readings.get("palette") != "index" or "colour" in labels.readings.values():
+    if labels.encodings.get("palette") != "index" or "colour" in labels.encodings.values():
         return
     if not labels.binary:
         labels.lookup = {

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from unpoolx.data.folder import snapping
+from unpoolx.data.folder.encodings import TRANSPARENT, Encodings, Key, key_of
 from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.masks import BLACK, MAX_SHADES, Shade, read_mask
-from unpoolx.data.folder.readings import TRANSPARENT, Key, Readings, key_of
 from unpoolx.data.folder.survey import Sample, in_parallel
 from unpoolx.data.folder.tables import channels_of
 from unpoolx.data.source import VOID
@@ -22,7 +22,7 @@ class Labels:
     names: list[str]
     colours: list[str]  # for pictures
     lookup: dict[Key, int]  # to a class index or VOID
-    readings: Readings
+    encodings: Encodings
     binary: bool = False  # whatever is not in `lookup` is class 1
     from_alpha: bool = False
     snap: bool = False
@@ -30,7 +30,9 @@ class Labels:
     table: str | None = None  # a digest of the class table, if there was one
 
     def to_plain(self) -> dict[str, Any]:
-        return asdict(self) | {"lookup": {str(key): index for key, index in self.lookup.items()}}
+        plain = asdict(self)
+        plain["readings"] = plain.pop("encodings")  # its name in checkpoints
+        return plain | {"lookup": {str(key): index for key, index in self.lookup.items()}}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Labels":
@@ -39,12 +41,13 @@ class Labels:
             for key, index in plain["lookup"].items()
         }
         fields: dict[str, Any] = plain | {"lookup": lookup}
+        fields["encodings"] = fields.pop("readings")
         return cls(**fields)
 
     def index_of(self, shade: Shade) -> int | None:
         if shade.transparent and TRANSPARENT in self.lookup:
             return VOID
-        return self.lookup.get(key_of(shade, self.readings), 1 if self.binary else None)
+        return self.lookup.get(key_of(shade, self.encodings), 1 if self.binary else None)
 
     def decode(self, path: Path, smeared: bool = False) -> np.ndarray:
         """Class indices or `VOID`, uint8, H x W."""
@@ -61,7 +64,7 @@ class Labels:
         """The indices in each mask. Afterwards, `smeared` marks the masks that need snapping."""
         present = []
         for sample in samples:
-            unknown = {key_of(s, self.readings) for s in sample.shades if self.index_of(s) is None}
+            unknown = {key_of(s, self.encodings) for s in sample.shades if self.index_of(s) is None}
             exact = bool(sample.shades) and not unknown and not self.binary
             sample.smeared = (sample.smeared and not exact) or (self.snap and bool(unknown))
             if sample.smeared and not self.snap:
@@ -131,7 +134,7 @@ class Labels:
     def describe(self) -> list[str]:
         """One line for each class, and one for what is not scored."""
         shown: dict[int, list[str]] = {}
-        kinds = {str if reading == "colour" else int for reading in self.readings.values()}
+        kinds = {str if encoding == "colour" else int for encoding in self.encodings.values()}
         for key, index in self.lookup.items():
             if type(key) in kinds or index == VOID or not kinds:
                 shown.setdefault(index, []).append(spell(key))

@@ -261,9 +261,9 @@ class UserFolder(SegmentationSource):
         if self.table is None:
             return "Correct the mask."
         rows, origin = self.table.rows, self.table.origin
-        if rows[0].colour is None and "colour" in labels.readings.values():
+        if rows[0].colour is None and "colour" in labels.encodings.values():
             return f"Give each class in {origin} its colour, as in 'road,128,64,128'."
-        if rows[0].value is None and "colour" not in labels.readings.values():
+        if rows[0].value is None and "colour" not in labels.encodings.values():
             return (
                 f"The rows of {origin} stand for the values 0 to {len(rows) - 1}. Correct the "
                 "mask, add the missing row (background too needs one), or give each row its "

@@ -7,15 +7,15 @@ from unpoolx.data.folder.masks import BLACK, SMALL_ID, WHITE, Shade
 from unpoolx.data.folder.survey import Sample
 
 Key = int | str  # what stands for a class in masks: a value, a colour as "#rrggbb", or TRANSPARENT
-Readings = dict[str, str]  # for each kind of file: "index", "grey" or "colour"
+Encodings = dict[str, str]  # for each kind of file: "index", "grey" or "colour"
 TRANSPARENT = "transparent"
 
 
-def key_of(shade: Shade, readings: Readings) -> Key:
-    reading = readings.get(shade.kind)
+def key_of(shade: Shade, encodings: Encodings) -> Key:
+    encoding = encodings.get(shade.kind)
     aspects = [
-        shade.entry if reading == "index" else None,
-        shade.level if reading != "colour" else None,
+        shade.entry if encoding == "index" else None,
+        shade.level if encoding != "colour" else None,
         shade.colour,
         shade.level,
     ]
@@ -26,14 +26,14 @@ def shades_in(samples: Sequence[Sample]) -> set[Shade]:
     return set().union(*{sample.shades for sample in samples})
 
 
-def choose_readings(
+def choose_encodings(
     samples: Sequence[Sample],
     known: dict[Key, int],
     class_count: int | None,
     encoding: str,
     findings: Findings,
-    earlier: Readings | None = None,
-) -> Readings:
+    earlier: Encodings | None = None,
+) -> Encodings:
     """`known` has the values and colours of a table or a checkpoint, each with its row's value."""
     kinds: dict[str, list[Shade]] = {}
     for shade in shades_in(samples):
@@ -41,17 +41,17 @@ def choose_readings(
     if encoding in ("index", "colour"):
         other = "grey" if encoding == "index" else "colour"
         return {kind: encoding if kind == "palette" else other for kind in kinds}
-    readings = {
-        kind: (earlier or {}).get(kind) or _plain_reading(shades, known)
+    encodings = {
+        kind: (earlier or {}).get(kind) or _plain_encoding(shades, known)
         for kind, shades in kinds.items()
         if kind != "palette"
     }
     if "palette" in kinds:
         before = (earlier or {}).get("palette")
-        readings["palette"] = _palette_reading(
+        encodings["palette"] = _palette_encoding(
             kinds["palette"], samples, known, class_count, before, findings
         )
-    if "colour" in readings.values() and not known:  # black is then the same class in every file
+    if "colour" in encodings.values() and not known:  # black is then the same class in every file
         for sample in samples:
             if any(s.kind == "grey" and 0 < (s.level or 0) < SMALL_ID for s in sample.shades):
                 findings.problem(
@@ -60,10 +60,10 @@ def choose_readings(
                     "add a class table with the value and colour of each class.",
                 )
         return dict.fromkeys(kinds, "colour")
-    return readings
+    return encodings
 
 
-def _plain_reading(shades: Collection[Shade], known: dict[Key, int]) -> str:
+def _plain_encoding(shades: Collection[Shade], known: dict[Key, int]) -> str:
     if any(shade.level is None for shade in shades):
         return "colour"
     unknown = [shade for shade in shades if shade.colour not in known]
@@ -73,7 +73,7 @@ def _plain_reading(shades: Collection[Shade], known: dict[Key, int]) -> str:
     return "colour" if matches or not unknown else "grey"
 
 
-def _palette_reading(
+def _palette_encoding(
     shades: Collection[Shade],
     samples: Sequence[Sample],
     known: dict[Key, int],
