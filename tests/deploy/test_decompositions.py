@@ -188,6 +188,11 @@ def test_in_int8_each_maximum_still_goes_to_one_cell():
     assert torch.equal(onnx_file.runner(file.SerializeToString())({"image": x})[0], chosen)
 
 
+def test_a_negative_size_is_divided_as_in_python():
+    model = Custom(lambda x: x[..., : -(-x.shape[3] // 4)] + (-x.shape[2]) % 3)
+    assert_same(running(converted(model)), model)
+
+
 def test_what_torch_cannot_export_is_refused_with_the_cause():
     with pytest.raises(UserError, match=r"size=\[H,W\](?s:.*)data-dependent"):
         program.capture(interface_of(Custom(lambda x: x if x.sum() > 0 else -x)))

@@ -1,7 +1,9 @@
 """Writes a traced model as ONNX through torch.onnx.export, and runs such a file in ONNX Runtime."""
 
+import operator
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +18,7 @@ try:
     import onnx_ir as ir
     import onnxruntime
     from onnx_ir.passes import common as passes
-    from onnxscript import optimizer, rewriter
+    from onnxscript import opset18, optimizer, rewriter
 
     from unpoolx.deploy import rewrites
 except ImportError as error:
@@ -41,6 +43,7 @@ def convert(program: ExportedProgram, interface: Interface) -> ir.Model:
             input_names=list(interface.inputs),
             output_names=list(interface.outputs),
             opset_version=OPSET,
+            custom_translation_table={operator.floordiv: _floor_divide},
             optimize=False,
             verbose=False,
         )
@@ -54,6 +57,11 @@ def convert(program: ExportedProgram, interface: Interface) -> ir.Model:
         value.shape = ir.Shape(axes)
     model.graph.name = interface.model.name
     return model
+
+
+def _floor_divide(size: Any, divisor: Any) -> Any:
+    """torch's own rounds a negative size towards zero, which breaks `-(-size // 2)`."""
+    return opset18.Div(opset18.Sub(size, opset18.Mod(size, divisor)), divisor)
 
 
 def to_onnx(model: ir.Model, metadata: Mapping[str, str], runtime: str) -> bytes:
