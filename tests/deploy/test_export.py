@@ -366,7 +366,7 @@ def test_missing_packages_are_named(plain, tmp_path, refusal, monkeypatch):
     [
         ("out=enet.tflite", "a .onnx or a .pt2"),
         ("runtime=openvion", "Did you mean 'openvino'"),
-        ("size=[9000,9000]", "limited to 16,777,216 pixels"),
+        ("size=[9000,9000]", "limit of 16,777,216"),
         ("int8=true out=a.pt2", "int8 is for ONNX"),
         ("runtime=ncnn out=a.pt2", "runtime is for ONNX"),
     ],

@@ -7,14 +7,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from unpoolx.checks import check_count, check_flag
 from unpoolx.data.roots import absolute
-from unpoolx.deploy.export import MAX_PIXELS, export
+from unpoolx.deploy.export import export
 from unpoolx.deploy.interface import Shape
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 from unpoolx.settings import require_size
-
-MAX_IMAGES = 10_000
 
 
 def run(config: DictConfig) -> None:
@@ -33,7 +32,7 @@ def _check(options: Config) -> tuple[Path, Shape]:
         raise UserError(f"out={out} is the checkpoint itself. Name another file.")
     check_flag("end_to_end", options["end_to_end"])
     check_flag("int8", options["int8"])
-    check_count("max_images", options["max_images"], MAX_IMAGES)
+    check_count("max_images", options["max_images"], limit("max_images", "export"))
     if options["int8"] and out.suffix.lower() != ".onnx":
         raise UserError("int8 is for ONNX. Name a .onnx file, or leave out int8=.")
     if options["runtime"] != "onnxruntime" and out.suffix.lower() != ".onnx":
@@ -41,10 +40,5 @@ def _check(options: Config) -> tuple[Path, Shape]:
     size, batch = options["size"], options["batch_size"]
     require_size("size", size)
     if batch is not None:
-        check_count("batch_size", batch, 1024)
-    if size and (batch or 1) * size[0] * size[1] > MAX_PIXELS:
-        raise UserError(
-            f"A fixed batch is limited to {MAX_PIXELS:,} pixels. Lower size or batch_size, or "
-            "leave them out for a graph that takes any."
-        )
+        check_count("batch_size", batch, limit("batch_size", "export"))
     return out, Shape(batch, size and tuple(size))

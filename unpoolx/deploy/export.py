@@ -25,12 +25,13 @@ from unpoolx.engine.build import Config
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
+from unpoolx.limits import limit
 
 Batch = Mapping[str, Tensor]
 
 LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the graph is wrong.
 LEAST_IN_A_BATCH = 0.5  # a small one would not show in the total
-MAX_PIXELS = 1 << 24  # in a fixed batch, which the export has to run
+MAX_PIXELS = limit("batch_size x size", "export")  # in a batch, which the check has to run
 MAX_IMAGE_PIXELS = 1 << 20  # an image of the user's is scaled down to this
 CHECKED = ((2, (75, 101)), (1, (96, 128)), (3, (9, 6)))  # batches and sizes of generated inputs
 
@@ -134,8 +135,8 @@ def _as_batch(interface: Interface, image: Tensor, trained_size: list[int] | Non
     batch = interface.shape.batch or 1
     if size := interface.shape.size or trained_size:
         image = TF.resize(image, list(size))
-    limit = MAX_PIXELS // batch
-    image = shrunk(image, limit if size else min(limit, MAX_IMAGE_PIXELS))
+    most = MAX_PIXELS // batch
+    image = shrunk(image, most if size else min(most, MAX_IMAGE_PIXELS))
     image = in_channels(image, interface.model.arguments.get("channels", 3))
     return interface.from_images(image.expand(batch, -1, -1, -1))
 
