@@ -4,9 +4,11 @@ Each command is a real process, forked from this one once it has imported everyt
 """
 
 import gc
+import hashlib
 import itertools
 import multiprocessing
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -19,6 +21,8 @@ import torch
 import yaml
 
 import unpoolx
+from unpoolx.api import calling, training
+from unpoolx.api.config import compose
 from unpoolx.commands.main import run_command
 from unpoolx.engine import run_folder
 from unpoolx.engine.train_step import TrainStep
@@ -47,11 +51,21 @@ def dot(num_classes, width=2):
 unpoolx.register("loss", "unreduced")(lambda logits, target: logits)  # only a step shows it
 
 
+def cached_compose(*arguments):
+    """Hydra takes two thirds of a command's time. The key has all that it reads and can change."""
+    stored = Path("run", "config.yaml")
+    key = repr((arguments, stored.exists() and stored.read_text()))
+    file = Path(f"composed_{hashlib.sha256(key.encode()).hexdigest()}")
+    if not file.exists():
+        file.write_bytes(pickle.dumps(compose(*arguments)))
+    return pickle.loads(file.read_bytes())
+
+
 class Process:
     """`train`, by command or in Python. At call `when` of `where` it gets a signal, or pauses."""
 
     def __init__(self, arguments, where=None, when=0, act=None):
-        in_python = random.random() < 0.7
+        in_python = random.random() < 0.85
         self.pipe, theirs = multiprocessing.Pipe()
         self.pid, self.status = os.fork(), None
         if self.pid:
@@ -113,7 +127,7 @@ class Sequence:
         self.start = [*RUN, *FIRST_STAGE * staged, f"run_dir={folder}"]
         self.resume = [f"resume={folder}", "trainer.max_minutes=null"]
         self.places = [self.folder / "first_stage", self.folder]
-        self.saved = [0, 0]
+        self.saved, self.requeues = [0, 0], 0
 
     def files(self):
         paths = [*self.folder.parent.glob(self.folder.name), *self.folder.rglob("*")]
@@ -178,7 +192,8 @@ class Sequence:
         second = Process(limited, (run_folder, "locked"), 0, PAUSE)
         assert second.wait() is None
         try:
-            arguments = [*self.command, f"note=first{random.random()}"]
+            self.requeues += 1
+            arguments = [*self.command, f"note=first{self.requeues}"]
             first = Process(arguments, (TrainStep, "__call__"), 2, signal.SIGTERM)
             assert first.wait() in STOPPED
             self.check_steps()
@@ -202,6 +217,7 @@ class Sequence:
 def main(seeds):
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     run_command("train", [*RUN, "run_dir=warm"])
+    calling.compose = training.compose = cached_compose
     gc.freeze()  # or each fork copies all objects as it collects
     unbroken = [Sequence(0, staged, f"unbroken_{staged}").play(0) for staged in (0, 1)]
     for seed in seeds:
