@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib.util
 import logging
 import os
 import platform
@@ -17,6 +18,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -70,6 +72,7 @@ class Library:
 
     `sources` are paths under `root`, which is also on the include path. Their file names must
     differ. `flags` go to the C++ compiler after `compiler_flags()`, and `cuda_flags` to nvcc.
+    If they define a Python module too, `module` names it, and it is imported as `imported`.
     """
 
     def __init__(
@@ -79,7 +82,10 @@ class Library:
         flags: Sequence[str] = (),
         cuda_flags: Sequence[str] = (),
         root: Path = CSRC,
+        module: str | None = None,
     ) -> None:
+        self.module = module
+        self.imported: Any = None
         self.name = name
         self.root = root
         self.sources = [root / source for source in sources]
@@ -124,6 +130,8 @@ class Library:
     def key(self) -> str:
         """A digest of all that the binary depends on; not of where the sources lie."""
         flags = compiler_flags() + self.flags + self.cuda_flags
+        if self.module:
+            flags.append(sysconfig.get_config_var("SOABI"))
         system = sys.platform, platform.machine(), platform.libc_ver(), os.environ.get("CXX")
         digest = hashlib.sha256(
             repr((torch.__version__, torch.version.git_version, flags, system)).encode()
@@ -148,7 +156,7 @@ class Library:
         stem = f"{self.name}_{self.key()}"
         folder = cache_folder() / stem
         binary = folder / f"{stem}.so"
-        if _try_to_load(binary):
+        if self._try_to_load(binary):
             return
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -166,7 +174,7 @@ class Library:
             _say(f"waiting for another process to build the {self.name} kernels")
             lock.acquire()
         try:
-            if _try_to_load(binary):
+            if self._try_to_load(binary):
                 return
             for abandoned in folder.glob("scratch-*"):
                 shutil.rmtree(abandoned, ignore_errors=True)
@@ -205,7 +213,22 @@ class Library:
                 is_python_module=False,
             )
         _say(f"compiled the {self.name} kernels in {time.monotonic() - start:.0f} s")
+        self._import(Path(path))
         return Path(path)
+
+    def _try_to_load(self, binary: Path) -> bool:
+        """Load a cached binary. One that is missing or damaged is simply built again."""
+        try:
+            torch.ops.load_library(str(binary))
+        except OSError:
+            return False
+        self._import(binary)
+        return True
+
+    def _import(self, binary: Path) -> None:
+        if self.module:
+            spec: Any = importlib.util.spec_from_file_location(self.module, binary)
+            self.imported = importlib.util.module_from_spec(spec)
 
 
 def _cpp_extension() -> ModuleType:
@@ -227,15 +250,6 @@ def _cuda_toolkit(guess: str | None) -> Path:
     plan = subprocess.run([nvcc, "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
     top = re.search(r"^#\$ TOP=(.+)$", plan.stderr, re.MULTILINE)
     return Path(top[1] if top else guess).resolve()
-
-
-def _try_to_load(binary: Path) -> bool:
-    """Load a cached binary. One that is missing or damaged is simply built again."""
-    try:
-        torch.ops.load_library(str(binary))
-    except OSError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -104,7 +104,7 @@ def pooling_geometry(
     """The geometry of a pooling with PyTorch's arguments, in which every window holds a cell."""
     if not torch.compiler.is_compiling():
         try:
-            return _remembered(input_size, kernel_size, stride, padding, dilation, ceil_mode)  # type: ignore[arg-type]
+            return cached_geometry(input_size, kernel_size, stride, padding, dilation, ceil_mode)  # type: ignore[arg-type]
         except TypeError:  # lists and symbolic sizes have no hash; other mistakes recur below
             pass
     return _work_out(input_size, kernel_size, stride, padding, dilation, ceil_mode)
@@ -162,7 +162,7 @@ def _work_out(
     return Geometry(input_size, tuple(counts), kernels, strides, tuple(befores), dilations)
 
 
-_remembered = functools.lru_cache(maxsize=1024, typed=True)(_work_out)
+cached_geometry = functools.lru_cache(maxsize=1024, typed=True)(_work_out)
 
 
 def _skips_the_input(size: int, count: int, stride: int, padding: int, dilation: int) -> bool:

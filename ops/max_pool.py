@@ -4,8 +4,9 @@ import math
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from . import primitives
+from . import eager, primitives
 from .arguments import Ints, is_batched, is_channels_last, shape_of
 from .geometry import pooling_geometry
 from .reference import accumulator
@@ -61,6 +62,9 @@ def max_unpool(y: Tensor, switches: Switches, reduce: str = "sum") -> Tensor:
     """
     if reduce not in ("sum", "mean"):
         raise ValueError(f'reduce must be "sum" or "mean", got {reduce!r}')
+    if reduce == "sum" and not is_compiling():  # noqa: SIM102
+        if (x := eager.at_switches(True, y, switches)) is not None:
+            return x
     batch, packed, channels_last = _line_up(y, switches, pooled=True)
     where = packed, switches.geometry, channels_last
     if reduce == "mean" and switches.geometry.overlaps:
@@ -76,6 +80,8 @@ def max_unpool(y: Tensor, switches: Switches, reduce: str = "sum") -> Tensor:
 
 def pool_at(x: Tensor, switches: Switches) -> Tensor:
     """The cells of `x` that the switches point to: the adjoint of `max_unpool`."""
+    if not is_compiling() and (y := eager.at_switches(False, x, switches)) is not None:
+        return y
     batch, packed, channels_last = _line_up(x, switches, pooled=False)
     y = primitives.collect(batch, packed, switches.geometry, channels_last)
     return y if batch is x else y.squeeze(0)
@@ -90,6 +96,10 @@ def _max_pool(
     dilation: Ints,
     ceil_mode: bool,
 ) -> tuple[Tensor, Switches]:
+    if not is_compiling():
+        if pooled := eager.max_pool(dims, x, kernel_size, stride, padding, dilation, ceil_mode):
+            return pooled
+        eager.enable(x)
     shape = shape_of(x)
     batch = x if is_batched(shape, dims) else x.unsqueeze(0)
     if x.dtype == torch.bool or x.dtype.is_complex:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import primitives
+from . import eager, primitives
 from .arguments import Ints, is_batched, is_channels_last, per_axis, shape_of, spatial_size
 from .geometry import MAX_WINDOW, Geometry, pooling_geometry
 from .reference import accumulator, window_starts
@@ -185,6 +185,10 @@ def _on_trailing_axes(
     primitive: _Primitive, x: Tensor, geometry: Geometry, size: tuple[int, ...]
 ) -> Tensor:
     """Apply a primitive, which takes (N, C, *spatial), whatever axes lead the spatial ones."""
+    if not torch.compiler.is_compiling():
+        if (y := eager.at_windows(primitive is primitives.spread, x, geometry)) is not None:
+            return y
+        eager.enable(x)
     dims = geometry.dims
     if dims > 3:
         # The kernels take three axes. Without switches, axes are independent and can take turns.
