@@ -22,21 +22,22 @@ MAX_CELLS = 2**18  # on the CPU, larger calls would not repay the build
 
 max_pool: Callable[..., Any] = lambda *_: None  # noqa: E731
 at_switches = at_windows = max_pool
-_devices: set[torch.device] = set()
+_enabled: set[int] = set()
 
 
 def enable(x: Tensor) -> None:
-    """Have later calls on the device of `x` take the shortcut, if it has native kernels."""
+    """Have later calls on tensors like `x` take the shortcut, if there are native kernels for them."""
     global max_pool, at_switches, at_windows
-    if type(x) is not Tensor or x.device in _devices or torch.jit.is_tracing():
+    if type(x) is not Tensor or torch.jit.is_tracing() or (x.is_cpu and x.numel() > MAX_CELLS):
         return
-    if (x.is_cpu and x.numel() > MAX_CELLS) or native.backend(x.device) != "native":
+    library = int(x.dtype != torch.float32) if x.is_cpu else 2 + x.get_device()  # as `library_of`
+    if library in _enabled or native.kernels_for(x) is None:
         return
-    _devices.add(x.device)
+    _enabled.add(library)
     # Python's headers are a package of their own on some systems, and all works without them.
     if Path(sysconfig.get_path("include"), "Python.h").exists() and LIBRARY.load():
         module = LIBRARY.imported
-        module.bind(Switches, cached_geometry, _general_route, x.get_device())
+        module.bind(Switches, cached_geometry, _general_route, library)
         max_pool, at_switches, at_windows = module.max_pool, module.at_switches, module.at_windows
 
 

@@ -12,10 +12,13 @@ from .build import Library, forced_backend
 from .geometry import Geometry
 from .self_check import DTYPES, disagreement
 
-# The kernels are vectorised by hand, so -O3 would only lengthen the build.
-CPU_LIBRARY = Library(
-    "cpu", ["cpu/ops.cpp", "cpu/spread.cpp", "cpu/collect.cpp", "cpu/max_pool.cpp"], flags=["-O2"]
-)
+_CPU_SOURCES = ["cpu/ops.cpp", "cpu/spread.cpp", "cpu/collect.cpp", "cpu/max_pool.cpp"]
+# The kernels are vectorised by hand, so -O3 would only lengthen the build. Most of the build goes
+# on the types that few people use on a CPU, so those wait for their first use. Hidden symbols keep
+# each library to its own kernels.
+_CPU_FLAGS = ["-O2", "-fvisibility=hidden"]
+CPU_LIBRARY = Library("cpu", _CPU_SOURCES, [*_CPU_FLAGS, "-DUNPOOLX_FLOAT32_ONLY"])
+CPU_ALL_TYPES = Library("cpu_all_types", _CPU_SOURCES, _CPU_FLAGS)
 _checked_gpus: set[int] = set()
 
 
@@ -35,25 +38,29 @@ def backend(device: str | torch.device = "cpu") -> str:
 
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
-    if kernels := _kernels_for(x):
+    if kernels := kernels_for(x):
         return kernels.max_pool.default(x, geometry.flat(), channels_last)
     return reference.max_pool(x, geometry, channels_last)
 
 
 def spread(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
-    if kernels := _kernels_for(x):
+    if kernels := kernels_for(x):
         return kernels.spread.default(x, packed, geometry.flat(), channels_last)
     return reference.spread(x, packed, geometry, channels_last)
 
 
 def collect(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
-    if kernels := _kernels_for(x):
+    if kernels := kernels_for(x):
         return kernels.collect.default(x, packed, geometry.flat(), channels_last)
     return reference.collect(x, packed, geometry, channels_last)
 
 
-def _kernels_for(x: Tensor) -> Any:
-    return _kernels(x.device) if x.dtype in DTYPES and x.dim() <= 5 else None
+def kernels_for(x: Tensor) -> Any:
+    if x.dtype not in DTYPES or x.dim() > 5:
+        return None
+    if x.is_cpu and x.dtype != torch.float32:
+        return torch.ops.unpoolx_cpu_all_types if CPU_ALL_TYPES.load() else None
+    return _kernels(x.device)
 
 
 def _kernels(device: torch.device) -> Any:

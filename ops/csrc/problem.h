@@ -24,6 +24,9 @@ enum class Type { float32, float64, float16, bfloat16, uint8, int8 };
 // Calls `f` with a value of the C++ type of `type`.
 template <class F>
 void with_type(Type type, F&& f) {
+#ifdef UNPOOLX_FLOAT32_ONLY  // a sixth of the code, for a quick first build
+  if (type == Type::float32) f(float{});
+#else
   switch (type) {
     case Type::float32: return f(float{});
     case Type::float64: return f(double{});
@@ -32,6 +35,7 @@ void with_type(Type type, F&& f) {
     case Type::uint8: return f(uint8_t{});
     case Type::int8: return f(int8_t{});
   }
+#endif
 }
 
 // The same for kernels that only move and add, to which int8 and uint8 are alike.

@@ -15,8 +15,12 @@ namespace unpoolx::eager {
 using at::Tensor;
 using Geometry = c10::SmallVector<int64_t, 18>;  // as Geometry.flat()
 
-// The devices whose kernels Python has loaded and checked: the CPU, and then each GPU.
-inline std::bitset<257> ready;
+// The kernels that Python has loaded and checked: float32 on the CPU, its other types, each GPU.
+inline std::bitset<258> ready;
+
+inline int library_of(const Tensor& x) {
+  return x.is_cpu() ? x.scalar_type() != at::kFloat : 2 + x.get_device();
+}
 
 // Whether the kernels take `x`, and nothing needs to see or transform a call on it.
 inline bool is_plain(const Tensor& x) {
@@ -29,7 +33,7 @@ inline bool is_plain(const Tensor& x) {
   const auto key = ((x.key_set() | local.included_) - ignored).highestPriorityTypeId();
   if (key != c10::DispatchKey::CPU && key != c10::DispatchKey::CUDA) return false;
   const auto type = x.scalar_type();
-  return ready[x.is_cpu() ? 0 : 1 + x.get_device()] && x.dim() >= 3 && x.dim() <= 5 &&
+  return ready[library_of(x)] && x.dim() >= 3 && x.dim() <= 5 &&
          (type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16 ||
           type == at::kByte || type == at::kChar) &&
          !x._fw_grad(0).defined() && !at::impl::torch_function_mode_enabled();
@@ -53,9 +57,13 @@ struct Kernels {
   }
 
   static const Kernels& of(const Tensor& x) {
-    if (x.is_cpu()) {
+    if (library_of(x) == 0) {
       static const Kernels cpu("unpoolx_cpu");
       return cpu;
+    }
+    if (library_of(x) == 1) {
+      static const Kernels all_types("unpoolx_cpu_all_types");
+      return all_types;
     }
     static const Kernels cuda("unpoolx_cuda");
     return cuda;

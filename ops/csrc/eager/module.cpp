@@ -146,7 +146,7 @@ PyObject* at_windows(PyObject*, PyObject* const* args, Py_ssize_t) {
   END_HANDLE_TH_ERRORS
 }
 
-// (Switches, pooling_geometry, the general route, the GPU's index or -1 for the CPU)
+// (Switches, pooling_geometry, the general route, the number of a library that is ready)
 PyObject* bind(PyObject*, PyObject* const* args, Py_ssize_t) {
   switches_class = Py_NewRef(args[0]), geometry_of_pooling = Py_NewRef(args[1]);
   general_route = Py_NewRef(args[2]);
@@ -158,7 +158,7 @@ PyObject* bind(PyObject*, PyObject* const* args, Py_ssize_t) {
   for (auto name : {"packed", "geometry", "channels", "channels_last"}) {
     *place++ = PyUnicode_InternFromString(name);
   }
-  ready[1 + PyLong_AsLong(args[3])] = true;
+  ready[PyLong_AsLong(args[3])] = true;
   Py_RETURN_NONE;
 }
 
