@@ -26,7 +26,7 @@ _enabled: set[int] = set()
 
 
 def enable(x: Tensor) -> None:
-    """Have later calls on tensors like `x` take the shortcut, if there are native kernels for them."""
+    """Have later calls on tensors like `x` take the shortcut, if they have native kernels."""
     global max_pool, at_switches, at_windows
     if type(x) is not Tensor or torch.jit.is_tracing() or (x.is_cpu and x.numel() > MAX_CELLS):
         return

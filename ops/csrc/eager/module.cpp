@@ -126,7 +126,8 @@ PyObject* at_switches(PyObject*, PyObject* const* args, Py_ssize_t) {
   };
   const py::object packed = field(kPacked);
   const bool channels_last = is_channels_last(x);
-  if (!is_tensor(packed.ptr()) || !field(kChannels).equal(py::int_(x.size(1))) ||
+  if (!is_tensor(packed.ptr()) || THPVariable_Unpack(packed.ptr()).device() != x.device() ||
+      !field(kChannels).equal(py::int_(x.size(1))) ||
       !field(kChannelsLast).is(py::bool_(channels_last))) {
     Py_RETURN_NONE;
   }
