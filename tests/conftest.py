@@ -125,3 +125,9 @@ def conv_route(request, monkeypatch):
     else:
         monkeypatch.setattr(tiles, "pays", lambda *_: False)
     return request.param
+
+
+@pytest.fixture
+def heavy():
+    if not os.environ.get("UNPOOLX_TEST_HEAVY"):
+        pytest.skip("takes minutes or gigabytes: set UNPOOLX_TEST_HEAVY=1")

@@ -14,3 +14,4 @@ device: auto # or cpu, cuda, mps ...
 precision: auto # mixed on CUDA and float32 elsewhere; or float32, bfloat16, float16
 channels_last: true # on the CPU and CUDA; other devices are always contiguous
 workers: auto # loader processes
+compile: auto # torch.compile, for long runs on one GPU; or true, false

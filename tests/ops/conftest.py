@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -20,9 +18,3 @@ def each_backend(request, monkeypatch):
     if request.param == "native":
         request.getfixturevalue("compiler")
     monkeypatch.setenv("UNPOOLX_BACKEND", request.param)
-
-
-@pytest.fixture
-def heavy():
-    if not os.environ.get("UNPOOLX_TEST_HEAVY"):
-        pytest.skip("takes minutes or gigabytes: set UNPOOLX_TEST_HEAVY=1")

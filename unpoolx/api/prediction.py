@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms.v2.functional import to_pil_image
 from tqdm import tqdm
 
 from unpoolx.api.calling import library_call
 from unpoolx.checks import check_amount, check_flag, check_whole
-from unpoolx.data.images import MAX_PIXELS, orientation, read_image, to_rgb, turn
+from unpoolx.data.images import MAX_PIXELS, orientation, read_image, to_pil_image, to_rgb, turn
 from unpoolx.data.pairs import first_of
 from unpoolx.data.roots import absolute
 from unpoolx.deploy import outputs

@@ -2,10 +2,12 @@
 
 import struct
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
@@ -112,3 +114,19 @@ def _why_unidentified(path: Path) -> str:
     if start.startswith((b"\x89PNG", b"\xff\xd8")):
         return "is truncated or damaged in its header. Copy or export it again, or remove it."
     return "is not an image that Pillow reads. Convert it to PNG or JPEG, or remove it."
+
+
+# torchvision has these two, but importing it takes longer than `predict` does.
+
+
+def resized(image: Tensor, size: Sequence[int]) -> Tensor:
+    """A uint8 image, C x H x W, by bilinear interpolation with antialiasing."""
+    if image.shape[1:] == tuple(size):
+        return image
+    return F.interpolate(image[None], tuple(size), mode="bilinear", antialias=True)[0]
+
+
+def to_pil_image(image: Tensor) -> Image.Image:
+    """Of a uint8 image that is H x W, or C x H x W with 1, 3 or 4 channels."""
+    pixels = image if image.dim() == 2 else image.movedim(0, -1).squeeze(-1)
+    return Image.fromarray(pixels.numpy())

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 
+from unpoolx.data.images import resized, to_pil_image
 from unpoolx.engine.precision import full_float32
+from unpoolx.engine.subnormals import flushing_subnormals
 from unpoolx.engine.world import keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
@@ -38,18 +40,21 @@ class Predictor:
 
     @torch.no_grad()
     @full_float32()
+    @flushing_subnormals()
     def segment(self, image: Tensor) -> Tensor:
         """A plane of class indices and, if the model samples, one of uncertainty."""
         return self._tiled.segment(self._seen(image), image.shape[1:]).cpu()
 
     @torch.no_grad()
     @full_float32()
+    @flushing_subnormals()
     def reconstruct(self, image: Tensor) -> Tensor:
         image = in_channels(self._seen(image), self.model.arguments["channels"])
         return self._tiled.map(lambda tile: to_bytes(self.model(tile)), image).cpu()
 
     @torch.no_grad()
     @full_float32()
+    @flushing_subnormals()
     def classify(self, image: Tensor) -> int:
         """One class for the whole image, which is therefore scaled down rather than tiled."""
         image = shrunk(self._seen(image), self.tiling.size**2)
@@ -57,7 +62,7 @@ class Predictor:
         return int(self.model.classify(batch).argmax())  # type: ignore[operator]
 
     def _seen(self, image: Tensor) -> Tensor:
-        return image if self.size is None else TF.resize(image, list(self.size))
+        return image if self.size is None else resized(image, self.size)
 
 
 def shrunk(image: Tensor, pixels: int) -> Tensor:
@@ -65,7 +70,7 @@ def shrunk(image: Tensor, pixels: int) -> Tensor:
     scale = math.sqrt(pixels / image[0].numel())
     if scale >= 1:
         return image
-    return TF.resize(image, [max(int(side * scale), 1) for side in image.shape[1:]])
+    return resized(image, [max(int(side * scale), 1) for side in image.shape[1:]])
 
 
 def in_channels(image: Tensor, channels: int) -> Tensor:
@@ -74,4 +79,5 @@ def in_channels(image: Tensor, channels: int) -> Tensor:
         raise UserError(f"This model takes {channels} channels, and an image file has 1 or 3.")
     if channels == 3:
         return image
-    return TF.pil_to_tensor(TF.to_pil_image(image).convert("L"))  # exact where the image is grey
+    grey = to_pil_image(image).convert("L")  # exact where the image is grey
+    return torch.from_numpy(np.array(grey))[None]

@@ -16,6 +16,10 @@ def norm_layers(model: nn.Module) -> list[BatchNorm]:
     return [layer for layer in model.modules() if isinstance(layer, BatchNorm)]
 
 
+def is_warming_up(step: int) -> bool:
+    return 1 / (step + 1) >= MOMENTUM
+
+
 def set_momentum(layers: list[BatchNorm], step: int) -> None:
     """Average the first steps evenly, or the initial mean 0 and variance 1 would linger."""
     for layer in layers:

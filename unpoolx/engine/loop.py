@@ -28,6 +28,8 @@ from unpoolx.models.registry import Model
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores, Task, Tensors
 
+MAX_UNREAD = 100  # steps, so that a run that has diverged stops however rarely it logs
+
 
 class Trainer:
     """Random numbers are seeded afresh for each sample and step, so none need saving."""
@@ -51,7 +53,8 @@ class Trainer:
         self.steps = settings.steps(task.training_size())
         place(model, world, settings.channels_last)
         self.optimiser = Optimiser(model, parse(OptimiserSettings, "optim", config["optim"]))
-        self.train_step = TrainStep(model, task, self.optimiser, settings, world)
+        self.train_step = TrainStep(model, task, self.optimiser, settings, world, self.steps)
+        self._losses: list[Tensors] = []  # of the last steps, still on the device
         self.progress = Progress(epoch_size=task.training_size())
 
     def restore(self, saved: Checkpoint) -> None:
@@ -80,12 +83,14 @@ class Trainer:
             self.workers, pin=self.world.device.type == "cuda"
         )
         bar = progress_bar("train", self.steps, "step", self.world, progress.step, delay=0)
+        self._first_step = progress.step + 1
         self._started = time.monotonic() - progress.seconds
         with stop.catching_signals(), closing(loader), bar:
             try:
                 self._validate_if_due(stop)  # a signal may have cut the last one short
                 for batches in loader:
-                    bar.set_postfix(loss=f"{self._step(batches):.4g}", refresh=False)
+                    if (loss := self._step(batches)) is not None:
+                        bar.set_postfix(loss=f"{loss:.4g}", refresh=False)
                     bar.update()
                     saved = self._validate_if_due(stop)
                     if progress.step < self.steps and self._must_stop(stop):
@@ -101,22 +106,34 @@ class Trainer:
         seed, batch_size = self.config["seed"], self.settings.batch_size
         return TrainingBatches(self.task, self.world, seed, steps, position, batch_size, accumulate)
 
-    def _step(self, batches: list[Tensors]) -> float:
+    def _step(self, batches: list[Tensors]) -> float | None:
+        """Returns the loss on the steps that look at it."""
         progress = self.progress
         rate = self.optimiser.set_rate(self.schedule(progress.step, self.steps))
         self._seed_step()
-        terms = self.world.sum(self.train_step(batches, progress.step))
-        loss = sum(terms.values())
+        self._losses.append(self.train_step(batches, progress.step))
         progress.step += 1
         progress.samples += self.settings.samples_per_step
-        progress.loss_sum += loss
-        if not math.isfinite(loss):
-            raise self._diverged(f"The loss is {loss}")
+        logs = progress.step % self.settings.log_every == 0 or progress.step in (1, self.steps)
+        if not logs and progress.step != self._first_step and len(self._losses) < MAX_UNREAD:
+            return None
+        terms = self._read_losses()
         self._before_writing()
-        if progress.step % self.settings.log_every == 0 or progress.step in (1, self.steps):
+        loss = sum(terms.values())
+        if logs:
             parts = terms if len(terms) > 1 else {}
             self.logger.scalars("train", {"loss": loss, "learning_rate": rate} | parts)
         return loss
+
+    def _read_losses(self) -> dict[str, float]:
+        """Wait for the device, add up its losses and return the last. Every save comes after."""
+        losses, self._losses, terms = self._losses, [], {}
+        for step, shares in enumerate(losses, self.progress.step - len(losses) + 1):
+            terms = self.world.sum({name: float(share) for name, share in shares.items()})
+            if not math.isfinite(loss := sum(terms.values())):
+                raise self._diverged(f"The loss is {loss}", step)
+            self.progress.loss_sum += loss
+        return terms
 
     def _seed_step(self) -> None:
         position = (self.progress.step, self.world.rank)
@@ -157,6 +174,7 @@ class Trainer:
         return True
 
     def _score(self, stop: Stop) -> Scores:
+        self._read_losses()
         self._settle_statistics(stop)
         scores = self.evaluator.score(self.model, "val", stop.signalled)
         if not math.isfinite(scores[self.task.monitor]):
@@ -182,6 +200,7 @@ class Trainer:
         batch_norm.share_statistics(self.model, self.world)
 
     def _save_last(self, scores: Scores | None = None) -> None:
+        self._read_losses()
         self.progress.seconds = time.monotonic() - self._started
         training = {
             "config": self.config,
@@ -203,9 +222,9 @@ class Trainer:
         self._before_writing()
         self.world.on_main(write)
 
-    def _diverged(self, symptom: str) -> UserError:
+    def _diverged(self, symptom: str, step: int | None = None) -> UserError:
         return UserError(
-            f"{symptom} at step {self.progress.step}, so training has stopped. The checkpoints in "
-            f"{self.logger.folder} are from before that. Resume with a lower optim.lr, with "
-            "trainer.clip_grad_norm=1 or with trainer.precision=float32."
+            f"{symptom} at step {step or self.progress.step}, so training has stopped. The "
+            f"checkpoints in {self.logger.folder} are from before that. Resume with a lower "
+            "optim.lr, with trainer.clip_grad_norm=1 or with trainer.precision=float32."
         )

@@ -70,15 +70,20 @@ class Optimiser:
         ]
         self.torch: torch.optim.Optimizer
         betas = (settings.betas[0], settings.betas[1])
+        fused = next(model.parameters()).device.type in ("cpu", "cuda")
         if settings.name == "soap":
             self.torch = Soap(groups, settings.lr, betas, settings.eps)
         elif settings.name == "sgd":
+            # The fused step wants every momentum or none. Without dampening they may start at zero.
+            fused = fused and settings.momentum > 0 == settings.dampening
+            form = {"fused": True} if fused else {"foreach": True}
             self.torch = torch.optim.SGD(
-                groups, settings.lr, settings.momentum, settings.dampening, foreach=True
+                groups, settings.lr, settings.momentum, settings.dampening, **form
             )
+            for parameter in self.parameters.values() if fused else ():
+                self.torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
-            fused = next(model.parameters()).device.type in ("cpu", "cuda")
             self.torch = adam(groups, settings.lr, betas, settings.eps, fused=fused)
 
     def set_rate(self, share: float) -> float:

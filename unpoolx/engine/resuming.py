@@ -34,6 +34,7 @@ OPERATION = (
     "trainer.device",
     "trainer.channels_last",
     "trainer.workers",
+    "trainer.compile",
 )
 
 

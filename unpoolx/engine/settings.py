@@ -28,6 +28,7 @@ class TrainerSettings:
     precision: str
     channels_last: bool
     workers: str
+    compile: bool | str = "auto"
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})
@@ -41,6 +42,8 @@ class TrainerSettings:
         check_choice("trainer.batch_norm", self.batch_norm, ("recompute", "running", "frozen"))
         precisions = ("auto", "float32", "bfloat16", "float16")
         check_choice("trainer.precision", self.precision, precisions)
+        if not isinstance(self.compile, bool) and self.compile != "auto":
+            raise UserError(f"trainer.compile must be auto, true or false, not {self.compile!r}.")
         self.channels_last &= suits_channels_last(self.device)
 
     @property

@@ -1,6 +1,5 @@
 """One optimiser step: forward, backward and update, over accumulated batches and all ranks."""
 
-from collections import defaultdict
 from contextlib import nullcontext
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from unpoolx.engine import batch_norm
 from unpoolx.engine.batches import to_device
+from unpoolx.engine.compiling import Compiled
 from unpoolx.engine.optimiser import Optimiser
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
@@ -24,32 +24,35 @@ class TrainStep:
         optimiser: Optimiser,
         settings: TrainerSettings,
         world: World,
+        steps: int,
     ) -> None:
         self.model, self.task, self.optimiser = model, task, optimiser
         self.settings, self.world = settings, world
         self.parallel = DistributedDataParallel(model) if world.size > 1 else None
+        self.forms = Compiled(self.parallel or model, settings, world, steps)
         self.precision = choose_precision(settings.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
         self.norm_layers = batch_norm.norm_layers(model)
 
-    def __call__(self, batches: list[Tensors], step: int) -> dict[str, float]:
-        """Update the model, and return this rank's share of each mean loss term."""
-        self._enter_training_mode(step)
-        # Terms are divided by counts over all batches and ranks, so the split changes no update.
-        counts = [self.task.counts(batch) for batch in batches]
-        totals = self.world.sum({name: sum(each[name] for each in counts) for name in counts[0]})
+    def __call__(self, batches: list[Tensors], step: int) -> Tensors:
+        """Update the model, and return this rank's share of each mean loss term.
 
-        shares: dict[str, float] = defaultdict(float)
-        for batch in batches:
-            more_to_come = batch is not batches[-1]
-            with self.parallel.no_sync() if self.parallel and more_to_come else nullcontext():
-                sums = self.forward(self.parallel or self.model, batch)
-                terms = {name: value / (totals[name] or 1) for name, value in sums.items()}
-                # DistributedDataParallel averages the gradients that are to be added.
-                loss = torch.stack(list(terms.values())).sum() * self.world.size
-                self.scaler.scale(loss).backward()
-            for name, value in terms.items():
-                shares[name] += value.item()
+        Those stay on the device: nothing here waits for it.
+        """
+        self._enter_training_mode()
+        # The compiler would start anew for each of the first steps' momenta.
+        warming_up = self.settings.batch_norm == "running" and batch_norm.is_warming_up(step)
+        model = self.forms.model if warming_up else self.forms.choose(batches)
+        if model is self.forms.model:
+            batch_norm.set_momentum(self.norm_layers, step)
+        try:
+            shares = self._backward(model, batches)
+        except Exception as error:
+            if model is self.forms.model:
+                raise
+            self.forms.give_up(error)
+            self.optimiser.torch.zero_grad()
+            shares = self._backward(self.forms.model, batches)
 
         if self.settings.clip_grad_norm is not None:
             self.scaler.unscale_(self.optimiser.torch)
@@ -57,16 +60,33 @@ class TrainStep:
         self.scaler.step(self.optimiser.torch)
         self.scaler.update()
         self.optimiser.torch.zero_grad()
-        return dict(shares)
+        return shares
+
+    def _backward(self, model: nn.Module, batches: list[Tensors]) -> Tensors:
+        # Terms are divided by counts over all batches and ranks, so the split changes no update.
+        counts = [self.task.counts(batch) for batch in batches]
+        totals = self.world.sum({name: sum(each[name] for each in counts) for name in counts[0]})
+
+        shares: Tensors = {}
+        for batch in batches:
+            more_to_come = batch is not batches[-1]
+            with self.parallel.no_sync() if self.parallel and more_to_come else nullcontext():
+                sums = self.forward(model, batch)
+                terms = {name: value / (totals[name] or 1) for name, value in sums.items()}
+                # DistributedDataParallel averages the gradients that are to be added.
+                loss = torch.stack(list(terms.values())).sum() * self.world.size
+                self.scaler.scale(loss).backward()
+            for name, value in terms.items():
+                shares[name] = shares.get(name, 0) + value.detach()
+        return shares
 
     def forward(self, model: nn.Module, batch: Tensors) -> Tensors:
         device, mixed = self.world.device, self.precision != torch.float32
         with torch.autocast(device.type, self.precision) if mixed else nullcontext():
             return self.task.losses(model, to_device(batch, device, self.settings.channels_last))
 
-    def _enter_training_mode(self, step: int) -> None:
+    def _enter_training_mode(self) -> None:
         self.model.train()
         if self.settings.batch_norm == "frozen":
             for layer in self.norm_layers:
                 layer.eval()
-        batch_norm.set_momentum(self.norm_layers, step)

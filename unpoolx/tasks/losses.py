@@ -54,7 +54,7 @@ class Loss:
     def __getstate__(self) -> dict[str, Any]:
         return {"name": self.name}  # loader workers need no more, and a notebook's won't pickle
 
-    def __call__(self, logits: Tensor, target: Tensor, count: Callable[[Tensor], float]) -> Tensor:
+    def __call__(self, logits: Tensor, target: Tensor, count: Callable[[Tensor], Tensor]) -> Tensor:
         """`count` gives a target's share of what the step's loss is averaged over."""
         function, options = self.function, self.options
         wanted = [len(target), self.num_classes, *target.shape[1:]]
@@ -69,10 +69,11 @@ class Loss:
             options["class_weights"] = options["class_weights"].to(logits.device)
         if getattr(function, "returns_sum", False):
             return function(logits, target, **options)
-        if (target == VOID).all():  # a mean over no pixels is NaN
-            return logits.sum() * 0
-        mean = function(logits, target, **options)
+        # A mean over no pixels is NaN. Without asking the device, such a batch gets stand-in labels
+        # and no weight.
+        scored = (target != VOID).any()
+        mean = function(logits, target * scored, **options)
         if not isinstance(mean, Tensor) or mean.numel() != 1:
             found = f"shape {list(mean.shape)}" if isinstance(mean, Tensor) else type(mean).__name__
             raise UserError(f"The loss {self.name} must return its mean as a tensor, not {found}.")
-        return mean.reshape(()) * count(target)
+        return mean.reshape(()) * (count(target) * scored).to(mean.dtype)

@@ -3,11 +3,13 @@
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
 from unpoolx.checks import check_choice, check_count, check_flag, check_whole
 from unpoolx.data.augment import Augmentation, pad_to, resize
+from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.models.registry import Model
@@ -102,7 +104,7 @@ class Segmentation(Task):
         images = self.source.split(split)
         image = images.image(index)
         if self.size is not None:
-            image = TF.resize(image, self.size)
+            image = resized(image, self.size)
         return {"image": image, "mask": images.mask(index)}
 
     def collate(self, samples: list[Tensors]) -> Tensors:
@@ -118,18 +120,21 @@ class Segmentation(Task):
         stride = self.label_stride
         return maps if stride == 1 else maps[..., ::stride, ::stride]
 
-    def _count(self, mask: Tensor) -> float:
-        """The share of these masks in what the loss is averaged over."""
+    def _count(self, mask: Tensor) -> Tensor:
+        """The share of these masks in what the loss is averaged over, on their device."""
         if self.loss_mean == "images":
-            return len(mask)
-        pixels = torch.bincount(mask.flatten(), minlength=VOID)[: self.num_classes].cpu()
-        if self.loss_mean == "weights":
-            pixels = pixels.double() * self.weights
-        return pixels.sum().item()
+            return torch.tensor(len(mask))
+        if self.loss_mean == "pixels":
+            return (mask != VOID).sum()
+        if not mask.is_cpu:  # bincount would wait for the device
+            weights = F.pad(self.weights, (0, VOID + 1 - self.num_classes))
+            return weights.to(mask.device, non_blocking=True)[mask].sum()
+        pixels = torch.bincount(mask.flatten(), minlength=VOID)[: self.num_classes]
+        return (pixels.double() * self.weights).sum()
 
     def counts(self, batch: Tensors) -> dict[str, float]:
-        count = self._count(self._thinned(batch["mask"]))
-        return {term.name: count for term in self.terms}
+        count = self._count(self._thinned(batch["mask"])).tolist()
+        return {term.name: cast(float, count) for term in self.terms}
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
         logits = self._thinned(model(batch["image"] / 255)).float()
