@@ -1,7 +1,9 @@
 """The error for a user's mistake, as opposed to a fault in unpoolx."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(ValueError):
@@ -14,3 +16,14 @@ def unknown_choice(kind: str, given: object, choices: Iterable[str]) -> UserErro
     close = difflib.get_close_matches(str(given), names, n=1)
     guess = f" Did you mean '{close[0]}'?" if close else ""
     return UserError(f"Unknown {kind} '{given}'.{guess} Choose from: {', '.join(names)}.")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """An optional package. `purpose` starts the error, as in "Reading a video"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"{purpose} needs the package {module} ({error}). Install it with "
+            f"`pip install {module}` (the extra unpoolx[{extra}])."
+        ) from error

@@ -1,8 +1,9 @@
-"""Read image files as people save them. Every data set and command reads through here."""
+"""Read pictures as a viewer shows them, in 8-bit RGB. `rasters` reads them at full depth."""
 
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -34,15 +35,30 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # what Pil
 
 def open_image(path: str | Path) -> Image.Image:
     """The decoded image as it is stored: in the file's own mode, and not yet turned upright."""
+    with opened(path) as image:
+        image.load()
+        return image
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Image.Image]:
+    """The image with only its header read."""
+    with naming_faults(path), Path(path).open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it is below our limit
+        image = Image.open(file)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+
+
+@contextmanager
+def naming_faults(path: str | Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turn a failure to read `path` into a `UserError`. `damage` is what else a decoder raises."""
     try:
-        with Path(path).open("rb") as file:
-            with warnings.catch_warnings():  # Pillow warns below our limit
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                image = Image.open(file)
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                image.load()
-            return image
+        yield
+        return
+    except UserError:
+        raise
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it up."
     except (FileNotFoundError, NotADirectoryError):
@@ -53,7 +69,7 @@ def open_image(path: str | Path) -> Image.Image:
         cause = "may not be read. Change its permissions."
     except UnidentifiedImageError:
         cause = _why_unidentified(Path(path))
-    except _DAMAGE as error:
+    except (*_DAMAGE, *damage) as error:
         cause = f"is truncated or damaged ({error}). Copy or export it again, or remove it."
     raise UserError(f"{path} {cause}")
 

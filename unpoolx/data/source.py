@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
+from unpoolx.data.bands import Bands
 from unpoolx.errors import unknown_choice
 
 VOID = 255  # the mask value of pixels that are neither trained on nor scored
@@ -52,7 +53,7 @@ class MaskedImages(ABC):
 
     @abstractmethod
     def image(self, index: int) -> Tensor:
-        """RGB, uint8, 3 x H x W."""
+        """RGB, uint8, 3 x H x W; or float32, C x H x W, if the source has other `bands`."""
 
     @abstractmethod
     def mask(self, index: int) -> Tensor:
@@ -62,3 +63,4 @@ class MaskedImages(ABC):
 class SegmentationSource(Source[MaskedImages]):
     tasks = ("segmentation",)
     class_colours: list[Colour]
+    bands: Bands | None = None  # None is 8-bit RGB, as a viewer shows any file

@@ -1,0 +1,145 @@
+"""The pages and bands of a TIFF file. A page here is one image, however many IFDs hold it."""
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+
+from unpoolx.data.images import naming_faults, opened
+from unpoolx.data.rasters import Page, Raster, from_pillow, require_page_size, upright
+from unpoolx.errors import UserError
+
+MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
+_PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+_DAMAGE = (RuntimeError, IndexError, KeyError, TypeError, ZeroDivisionError)
+
+
+class _Series(NamedTuple):
+    """Images of one size and type, and where they are in the file."""
+
+    axes: str  # Y, X, and C for each axis of bands; any other letter counts pages
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    ifds: list[tuple[int, int]]  # number and offset
+    data_offset: int | None  # if all pixels are uncompressed and in one piece
+    by_pillow: bool  # which knows palettes, inks and the like
+    alpha: bool
+    no_data: float | None
+    orientation: int
+
+    def size(self, axes: str) -> int:
+        return math.prod(n for axis, n in zip(self.axes, self.shape, strict=True) if axis in axes)
+
+    @property
+    def pages(self) -> int:
+        return math.prod(self.shape) // self.size("YXC")
+
+
+def describe(path: Path) -> Raster:
+    first = (series := _layout(path))[0]
+    bands, dtype = first.size("C"), first.dtype.name
+    if first.by_pillow:
+        bands, dtype = (1 if first.dtype == bool else 3) + first.alpha, "uint8"
+    return Raster(first.size("Y"), first.size("X"), bands, dtype, sum(s.pages for s in series))
+
+
+def read_page(path: Path, page: int, codes: bool) -> Page:
+    for series in _layout(path):
+        if page < series.pages:
+            break
+        page -= series.pages
+    else:
+        raise UserError(f"{path} has fewer pages than it had. Restore the file.")
+    shape = [series.size(axis) for axis in "YXC"]
+    require_page_size(path, shape)
+    if series.by_pillow:
+        with opened(path) as image:
+            image.seek(series.ifds[page][0])
+            return from_pillow(image, codes)
+    with naming_faults(path, _DAMAGE):
+        values, axes = _values(path, series, page)
+        order = [k for wanted in "YXC" for k, axis in enumerate(axes) if axis == wanted]
+        pixels = np.array(values.transpose(order)).reshape(shape)
+    return Page(upright(pixels, series.orientation), series.alpha, series.no_data)
+
+
+def _values(path: Path, series: _Series, page: int) -> tuple[np.ndarray, list[str]]:
+    """One page, with its axes in the file's order."""
+    sizes = dict(enumerate(series.shape))
+    counting = [k for k, axis in enumerate(series.axes) if axis not in "YXC"]
+    place = dict(zip(counting, np.unravel_index(page, [sizes[k] for k in counting]), strict=True))
+    index = tuple(place.get(k, slice(None)) for k in sizes)
+    axes = [axis for axis in series.axes if axis in "YXC"]
+    if series.data_offset is not None:  # ImageJ gives a stack above 4 GB only one IFD
+        return np.memmap(path, series.dtype, "r", series.data_offset, series.shape)[index], axes
+    outer = next(k for k in sizes if math.prod(series.shape[:k]) == len(series.ifds))
+    wanted = np.arange(len(series.ifds)).reshape(series.shape[:outer])[(*index[:outer], ...)]
+    planes = []
+    with _opened(path) as file:
+        for number, offset in (series.ifds[k] for k in wanted.flat):
+            file.filehandle.seek(offset)
+            planes.append(tifffile.TiffPage(file, number).asarray())
+    values = np.stack(planes).reshape(*wanted.shape, *series.shape[outer:])
+    return values[(..., *index[outer:])], axes
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    # An OME header must not lead to other files.
+    with naming_faults(path, _DAMAGE), path.open("rb") as stream:
+        yield tifffile.TiffFile(stream, _multifile=False)
+
+
+def _layout(path: Path) -> list[_Series]:
+    """Kept, since finding a page of a stack means walking all of them."""
+    with naming_faults(path):
+        status = path.stat()
+    return _walk(path.absolute(), status.st_mtime_ns, status.st_size)
+
+
+@functools.lru_cache(4096)
+def _walk(path: Path, _changed: int, _size: int) -> list[_Series]:
+    with _opened(path) as file:
+        found = file.series
+        if len(found) > 1 and found[0].kind == "generic":  # sorted by size, which loses the order
+            pages = (page.aspage() for page in file.pages)
+            found = [tifffile.TiffPageSeries([p], p.shape, p.dtype, p.axes) for p in pages]
+        # A series that is marked so is a preview, or says where the image has no data.
+        images = [s for s in found if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+        if not images:
+            raise ValueError("it has no image")
+        # tifffile only logs a chain of pages that ends early.
+        file.filehandle.seek(file.pages.next_page_offset or 0)
+        if any(file.filehandle.read(file.tiff.offsetsize)):
+            raise ValueError("pages are missing")
+        return [_series(path, file, each) for each in images]
+
+
+def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
+    first, axes, shape = series.keyframe, series.axes.replace("S", "C"), series.shape
+    if axes == "QYX" and shape[2] <= MAX_TRAILING_BANDS and 2 * shape[2] < min(shape[:2]):
+        axes = "YXC"
+    if series.dtype.kind not in "buif":
+        raise UserError(f"{path} holds {series.dtype} values. Save real numbers, one to a band.")
+    by_pillow = first.photometric not in _PLAIN or first.bitspersample < 8
+    by_pillow &= first.bitspersample <= 8
+    pages = [] if series.dataoffset and not by_pillow else list(series.pages)
+    if any(page is None for page in pages):
+        raise UserError(f"{path} is part of a stack in several files. Save the stack as one file.")
+    no_data, turned = first.tags.valueof("GDAL_NODATA"), first.tags.valueof("Orientation")
+    return _Series(
+        axes,
+        shape,
+        series.dtype.newbyteorder(file.byteorder),
+        [(page.index, page.offset) for page in pages],
+        None if pages else series.dataoffset,
+        by_pillow,
+        alpha=bool(first.extrasamples and first.extrasamples[-1]),
+        no_data=float(no_data.replace(",", ".")) if no_data else None,
+        orientation=int(turned) if turned in range(1, 9) else 1,
+    )
