@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint platforms
+DEVICE ?= cuda
+
+.PHONY: train test lint gpu platforms
 
 train: .venv/installed
 	$(BIN)/python train.py model=segnet
@@ -13,6 +15,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: .venv/installed
+	PYTHON=$(BIN)/python scripts/measure_gpu.sh $(DEVICE)
 
 platforms:
 	scripts/check_platform.sh oldest

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from machine import hardware
+from machine import setting
 from timing import in_turns
 from torch import Tensor
 
@@ -76,6 +76,28 @@ def sides(x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Side
         "pool_at": (lambda: ops.pool_at(x, switches), torch_pool_at),
     }
     return table | sides_without_switches(x, y, kernel, stride, padding)
+
+
+def backward_sides(x: Tensor) -> Sides:
+    """The backward passes of a 2x2 pooling and of its unpooling, each alone."""
+
+    def backward(function: Callable[[Tensor], Tensor], at: Tensor) -> Call:
+        leaf = at.detach().requires_grad_()
+        result = function(leaf)
+        grad = torch.randn_like(result)
+        return lambda: torch.autograd.grad(result, leaf, grad, retain_graph=True)
+
+    (y, switches), (_, indices) = ops.max_pool2d(x, 2), F.max_pool2d(x, 2, return_indices=True)
+    return {
+        "pool backward": (
+            backward(lambda x: ops.max_pool2d(x, 2)[0], x),
+            backward(lambda x: F.max_pool2d(x, 2, return_indices=True)[0], x),
+        ),
+        "unpool backward": (
+            backward(lambda y: ops.max_unpool(y, switches), y),
+            backward(lambda y: F.max_unpool2d(y, indices, (2, 2)), y),
+        ),
+    }
 
 
 def sides_without_switches(x: Tensor, y: Tensor, kernel: int, stride: int, padding: int) -> Sides:
@@ -189,7 +211,8 @@ class Bench:
 
     def overhead(self) -> Iterator[Row]:
         """One call on 1x1x4x4."""
-        for op, calls in sides(self.tensor((1, 1, 4, 4), "contiguous")).items():
+        x = self.tensor((1, 1, 4, 4), "contiguous")
+        for op, calls in (sides(x) | backward_sides(x)).items():
             ours, theirs = self.milliseconds(*calls)
             yield {"op": op, "ours us": 1e3 * ours, "torch us": 1e3 * theirs}
 
@@ -257,12 +280,11 @@ def main() -> None:
     keep_heap_pages()  # page faults would otherwise outweigh the ops, on every side
     torch.manual_seed(0)
     device = torch.device(arguments.device)
-    results: Row = {
-        "hardware": hardware(device),
-        "torch": torch.__version__,
-        "backend": ops.backend(device),
-    } | ({"graphs": True} if arguments.graphs else {})
+    results: Row = {**setting(device), "backend": ops.backend(device)}
+    if arguments.graphs:
+        results["graphs"] = True
     print("; ".join(f"{key}: {value}" for key, value in results.items()))
+    ops.max_pool2d(torch.zeros(1, 1, 2, 2, device=device), 2)  # builds the shortcut for all tables
     bench = Bench(device, arguments.seconds, arguments.graphs)
     for name in arguments.only:
         table = getattr(bench, name)

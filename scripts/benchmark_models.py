@@ -1,4 +1,4 @@
-"""Time whole models against the same networks on stock torch.nn, on the CPU.
+"""Time whole models against the same networks on stock torch.nn.
 
     python scripts/benchmark_models.py --models enet --work training inference
 
@@ -9,7 +9,6 @@ docs/performance.md gives the method and the results.
 import argparse
 import json
 import multiprocessing
-import platform
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from machine import hardware
+from machine import setting
 from stock_models import CLASSES, stock_copy
 from timing import take_turns
 from torch import Tensor, nn
@@ -26,6 +25,7 @@ from torch import Tensor, nn
 from unpoolx import accelerate, models, ops
 from unpoolx.data.source import VOID
 from unpoolx.engine.allocator import keep_heap_pages
+from unpoolx.engine.precision import choose_precision
 from unpoolx.files import write_json
 from unpoolx.ops.fused.loss import summed_cross_entropy
 from unpoolx.ops.fused.setting import enabled
@@ -38,6 +38,7 @@ BATCH_SIZES = {"segnet_basic": 2, "enet": 4, "segnet": 2}  # in training; infere
 ACCELERATED = "accelerated_"  # before a name: the stock network, after `unpoolx.accelerate`
 BATCH_SIZES |= {ACCELERATED + name: BATCH_SIZES[name] for name in ("segnet", "enet")}
 WORK = ("training", "inference", "memory")
+OPTIONAL_SIDES = ("compiled", "unpoolx-compiled", "default-allocator")
 
 
 class Case(NamedTuple):
@@ -45,6 +46,8 @@ class Case(NamedTuple):
     work: str
     batch_size: int
     size: tuple[int, int]
+    device: str = "cpu"
+    precision: str = "auto"  # as trainer.precision
 
     def network(self, stock: bool, layout: str) -> tuple[nn.Module, Tensor]:
         """The network and its input: the same weights and pixels on every side."""
@@ -54,27 +57,31 @@ class Case(NamedTuple):
         if stock or name != self.model:
             network = stock_copy(network) if stock else accelerate(stock_copy(network))
         images = torch.rand(self.batch_size, 3, *self.size)
-        memory_format = LAYOUTS[layout]
-        return network.to(memory_format=memory_format), images.to(memory_format=memory_format)
+        place: Any = {"device": self.device, "memory_format": LAYOUTS[layout]}
+        return network.to(**place), images.to(**place)
 
     def call(self, side: str, layout: str) -> Call:
         """One training step, with the loss and the optimiser, or one forward pass."""
-        network, images = self.network(side != "unpoolx", layout)
-        wrap: Any = torch.compile if side == "compiled" else lambda function: function
+        is_ours = side.startswith("unpoolx")
+        network, images = self.network(not is_ours, layout)
+        wrap: Any = torch.compile if side.endswith("compiled") else lambda function: function
         if self.work == "inference":
             forward = wrap(network)
             return torch.no_grad()(lambda: forward(images))
 
-        labels, weights = torch.randint(CLASSES, (self.batch_size, *self.size)), torch.ones(CLASSES)
+        labels = torch.randint(CLASSES, (self.batch_size, *self.size), device=self.device)
+        weights = torch.ones(CLASSES, device=self.device)
         optimiser = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, fused=True)
+        precision = choose_precision(self.precision, images.device)
+        has_our_loss = is_ours and not self.model.startswith(ACCELERATED)
 
         @wrap
         def loss() -> Tensor:
-            if side == "unpoolx" and not self.model.startswith(ACCELERATED):
-                return summed_cross_entropy(network(images), labels, weights, VOID)
-            return F.cross_entropy(
-                network(images), labels, weights, ignore_index=VOID, reduction="sum"
-            )
+            with torch.autocast(self.device, precision, enabled=precision != torch.float32):
+                logits = network(images).float()
+            if has_our_loss:
+                return summed_cross_entropy(logits, labels, weights, VOID)
+            return F.cross_entropy(logits, labels, weights, ignore_index=VOID, reduction="sum")
 
         def step() -> None:
             (loss() / labels.numel()).backward()
@@ -82,6 +89,21 @@ class Case(NamedTuple):
             optimiser.zero_grad()
 
         return step
+
+    @property
+    def calls_a_turn(self) -> int:
+        """A GPU is waited for once in several calls, so that Python may run ahead of it."""
+        return 10 if self.device == "cuda" else 1
+
+    def turn(self, side: str, layout: str) -> Call:
+        call = self.call(side, layout)
+
+        def turn() -> None:
+            for _ in range(self.calls_a_turn):
+                call()
+            torch.get_device_module(self.device).synchronize()
+
+        return turn
 
 
 def grow_heap(case: Case) -> None:
@@ -92,7 +114,7 @@ def grow_heap(case: Case) -> None:
 
 def choose_layout(case: Case, side: str, seconds: float) -> tuple[str, Call, dict[str, float]]:
     """The faster layout, its call, and the best time of each."""
-    calls = {layout: case.call(side, layout) for layout in LAYOUTS}
+    calls = {layout: case.turn(side, layout) for layout in LAYOUTS}
     best = dict(zip(calls, map(min, take_turns(list(calls.values()), 2, seconds)), strict=True))
     layout = min(best, key=best.__getitem__)
     return layout, calls[layout], best
@@ -100,25 +122,27 @@ def choose_layout(case: Case, side: str, seconds: float) -> tuple[str, Call, dic
 
 def time_alone(case: Case, layout: str, seconds: float) -> float:
     """Stock's time in a process of its own, whose allocator has not been set up."""
-    call = case.call("stock", layout)
+    call = case.turn("stock", layout)
     call()
     return statistics.median(take_turns([call], 2, seconds)[0])
 
 
 def timings(case: Case, options: argparse.Namespace) -> Row:
     def an_image(seconds: float) -> float:
-        return round(1e3 * seconds / case.batch_size, 1)
+        return round(1e3 * seconds / case.batch_size / case.calls_a_turn, 2)
 
-    grow_heap(case)
+    if case.device == "cpu":
+        grow_heap(case)
     calls, layouts, trials = {}, {}, {}
     for side in ("unpoolx", "stock"):
         layouts[side], calls[side], best = choose_layout(case, side, options.seconds / 3)
         trials[side] = {layout: an_image(seconds) for layout, seconds in best.items()}
-    if "compiled" not in options.without:
-        torch.compiler.reset()
-        # On the CPU the compiler turns every convolution channels-last, whatever it is given.
-        calls["compiled"] = case.call("compiled", "channels-last")
-        calls["compiled"]()
+    torch.compiler.reset()
+    for side in OPTIONAL_SIDES[:2]:
+        if side not in options.without:
+            # The compiler turns every convolution channels-last, whatever it is given.
+            calls[side] = case.turn(side, "channels-last")
+            calls[side]()
 
     turns = take_turns(list(calls.values()), options.turns, options.seconds)
     medians = dict(zip(calls, map(statistics.median, turns), strict=True))
@@ -156,8 +180,21 @@ def bytes_kept(network: nn.Module, images: Tensor) -> int:
     return sum(storage.nbytes() for address, storage in kept.items() if address not in own)
 
 
+def peak_bytes(case: Case, side: str) -> int:
+    """The most that a training step holds on the GPU, weights and optimiser included."""
+    before, step = torch.cuda.memory_allocated(), case.call(side, "channels-last")
+    step()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_allocated() - before
+
+
 def memory(case: Case) -> Row:
-    ours, stock = (bytes_kept(*case.network(stock, "contiguous")) for stock in (False, True))
+    """The peak on a GPU. A CPU's allocator keeps no count, so there it is the bytes kept."""
+    if case.device == "cuda":
+        ours, stock = (peak_bytes(case, side) for side in ("unpoolx", "stock"))
+    else:
+        ours, stock = (bytes_kept(*case.network(stock, "contiguous")) for stock in (False, True))
     return {
         "MB an image": {
             side: round(kept / case.batch_size / 1e6, 1)
@@ -167,11 +204,11 @@ def memory(case: Case) -> Row:
     }
 
 
-def save(path: Path, setting: Row, name: str, row: Row) -> None:
+def save(path: Path, conditions: Row, name: str, row: Row) -> None:
     """Add a row to the file's others, unless those were measured in another setting."""
     earlier = json.loads(path.read_text()) if path.exists() else {}
-    rows = earlier.get("rows", {}) if earlier.get("setting") == setting else {}
-    write_json(path, {"setting": setting, "rows": rows | {name: row}})
+    rows = earlier.get("rows", {}) if earlier.get("setting") == conditions else {}
+    write_json(path, {"setting": conditions, "rows": rows | {name: row}})
 
 
 def parse_options() -> argparse.Namespace:
@@ -179,7 +216,9 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--models", nargs="+", choices=list(BATCH_SIZES), default=list(BATCH_SIZES))
     add("--work", nargs="+", choices=WORK, default=WORK)
-    add("--without", nargs="+", choices=["compiled", "default-allocator"], default=[])
+    add("--without", nargs="+", choices=OPTIONAL_SIDES, default=[])
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--precision", choices=["auto", "float32", "bfloat16"], default="auto", help="in training")
     add("--size", nargs=2, type=int, default=[360, 480], metavar=("HEIGHT", "WIDTH"))
     add("--batch-size", type=int, help="default: 4 for ENet, 2 for the others, 1 in inference")
     add("--turns", type=int, default=3, help="least number of timed turns")
@@ -190,30 +229,31 @@ def parse_options() -> argparse.Namespace:
         parser.error("--size takes multiples of 8 from 16 up, as stock ENet needs")
     if options.turns < 1 or (options.batch_size is not None and options.batch_size < 1):
         parser.error("--turns and --batch-size must be at least 1")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device; use --device cpu")
     return options
 
 
 def main() -> None:
     options = parse_options()
     keep_heap_pages()
-    setting = {
-        "hardware": hardware(),
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "backend": ops.backend(),
+    conditions = setting(options.device) | {
+        "backend": ops.backend(options.device),
         "fusion": enabled(),
+        "precision": str(choose_precision(options.precision, torch.device(options.device))),
         "size": options.size,
     }
-    print("; ".join(f"{key}: {value}" for key, value in setting.items()))
+    print("; ".join(f"{key}: {value}" for key, value in conditions.items()))
     for model in options.models:
         for work in options.work:
             batch_size = options.batch_size or (1 if work == "inference" else BATCH_SIZES[model])
-            case = Case(model, work, batch_size, tuple(options.size))
+            size = tuple(options.size)
+            case = Case(model, work, batch_size, size, options.device, options.precision)
             row = memory(case) if work == "memory" else timings(case, options)
             print(f"\n{model} {work}, batch of {batch_size}")
             print("\n".join(f"  {key}: {value}" for key, value in row.items()), flush=True)
             if options.out:
-                save(options.out, setting, f"{model} {work}", {"batch size": batch_size, **row})
+                save(options.out, conditions, f"{model} {work}", {"batch size": batch_size, **row})
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ as trainer.workers=0. Those that would make it another run are refused.
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +17,7 @@ from typing import Any
 
 import torch
 import zoo_page
-from machine import hardware
+from machine import current_commit, hardware
 from torchvision.transforms.v2.functional import to_pil_image
 from zoo_rows import RESULTS, ROOT, ROWS, ZooRow
 
@@ -140,22 +139,11 @@ def refuse_other_runs(row: ZooRow, folder: Path, given: dict[str, str]) -> None:
             sys.exit(f"{folder} holds another run: this row changes {change}.")
 
 
-def current_commit() -> str:
-    def git(*arguments: str) -> str:
-        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
-
-    try:
-        changed = git("status", "--porcelain", "--", ".", *(f":!{each}" for each in RECORDS))
-        return git("rev-parse", "--short=10", "HEAD") + ("-dirty" if changed else "")
-    except (OSError, subprocess.CalledProcessError):
-        return "unknown"
-
-
 def circumstances(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
     """Where and when the run trained. Its folder keeps them, as it may take several commands."""
     file = folder / CIRCUMSTANCES
     about: dict[str, Any] = {
-        "commit": current_commit(),
+        "commit": current_commit(*RECORDS),
         "hardware": machine,
         "torch": str(torch.__version__),
         "busy_machine": busy,

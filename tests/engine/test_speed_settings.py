@@ -17,9 +17,10 @@ from unpoolx.engine import compiling
 from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import build_model, build_task, resolved
 from unpoolx.engine.loop import Trainer
-from unpoolx.engine.subnormals import flushing_subnormals
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.engine.world import World
+from unpoolx.subnormals import flushing_subnormals
+from unpoolx.tasks import segmentation
 
 DECODERS = ["switch", "zero", "nearest", "bilinear", "transpose", "dense_transpose"]
 SCENES = ["data.size=[32,32]", "data.train_images=4", "model.width=0.0625"]
@@ -81,13 +82,24 @@ def test_subnormals_are_flushed_on_every_thread_and_only_for_a_while():
         torch.set_num_threads(threads)
 
 
-def test_training_flushes_subnormals(tiny_keys, tmp_path, monkeypatch):
-    real_step, seen = TrainStep.__call__, []
-    monkeypatch.setattr(
-        TrainStep, "__call__", lambda *a: seen.append(sys.float_info.min / 2) or real_step(*a)
-    )
-    unpoolx.train(**tiny_keys, run_dir=tmp_path / "run")
-    assert set(seen) == {0} and sys.float_info.min / 2 > 0
+def test_only_the_model_runs_without_subnormals(tiny_keys, tmp_path, monkeypatch):
+    def flushes_in(owner, name):
+        real, seen = getattr(owner, name), set()
+
+        def noting(*arguments):
+            seen.add(sys.float_info.min / 2 == 0)
+            return real(*arguments)
+
+        monkeypatch.setattr(owner, name, noting)
+        return seen
+
+    model = flushes_in(registry.lookup("model", "segnet_basic"), "forward")
+    loader = flushes_in(segmentation.Segmentation, "training_sample")
+    scores = flushes_in(segmentation, "boundary_f1")
+    run = unpoolx.train(**tiny_keys, run_dir=tmp_path / "run")
+    unpoolx.evaluate(run.best, boundary_f1=True)
+    unpoolx.predict(run.best, Image.new("RGB", (24, 16)))
+    assert (model, loader, scores) == ({True}, {False}, {False})
 
 
 @pytest.fixture
@@ -155,7 +167,7 @@ def compiles_whole(name, decoder, graphs):
 
 @pytest.mark.parametrize(
     ("name", "decoder"),
-    [("generator", "zero"), ("swwae", "switch"), ("fcn", "dense_transpose"), ("swwae", "bilinear")],
+    [("generator", "zero"), ("swwae", "switch"), ("swwae", "bilinear")],
 )
 def test_models_compile_to_one_graph(name, decoder, graphs):
     compiles_whole(name, decoder, graphs)

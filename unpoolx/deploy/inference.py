@@ -10,10 +10,10 @@ from torch import Tensor
 
 from unpoolx.data.images import resized, to_pil_image
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.subnormals import flushing_subnormals
 from unpoolx.engine.world import keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
+from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.tiles import TiledModel, Tiling, to_bytes
 
 
@@ -40,7 +40,6 @@ class Predictor:
 
     @torch.no_grad()
     @full_float32()
-    @flushing_subnormals()
     def segment(self, image: Tensor) -> Tensor:
         """A plane of class indices and, if the model samples, one of uncertainty."""
         return self._tiled.segment(self._seen(image), image.shape[1:]).cpu()

@@ -13,6 +13,7 @@ from unpoolx.engine.optimiser import Optimiser
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World
+from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.task import Task, Tensors
 
 
@@ -34,6 +35,7 @@ class TrainStep:
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
         self.norm_layers = batch_norm.norm_layers(model)
 
+    @flushing_subnormals()
     def __call__(self, batches: list[Tensors], step: int) -> Tensors:
         """Update the model, and return this rank's share of each mean loss term.
 
@@ -80,6 +82,7 @@ class TrainStep:
                 shares[name] = shares.get(name, 0) + value.detach()
         return shares
 
+    @flushing_subnormals()
     def forward(self, model: nn.Module, batch: Tensors) -> Tensors:
         device, mixed = self.world.device, self.precision != torch.float32
         with torch.autocast(device.type, self.precision) if mixed else nullcontext():

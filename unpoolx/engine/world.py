@@ -15,7 +15,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from unpoolx.engine.subnormals import flushing_subnormals
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
 
@@ -140,8 +139,7 @@ def join_world(device_name: str) -> Iterator[World]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        with flushing_subnormals():
-            yield World(device)
+        yield World(device)
         return
     if device.type not in ("cpu", "cuda"):  # gloo cannot reach its memory
         raise UserError(f"Several processes cannot share a run on {device.type}. Start just one.")
@@ -149,7 +147,7 @@ def join_world(device_name: str) -> Iterator[World]:
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
     world = World(device, dist.get_rank(), dist.get_world_size())
-    with ExitStack() as stack, flushing_subnormals():
+    with ExitStack() as stack:
         if not world.is_main:
             stack.enter_context(redirect_stdout(io.StringIO()))
         yield world

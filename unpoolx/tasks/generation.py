@@ -13,6 +13,7 @@ from unpoolx.data.views import ViewSource
 from unpoolx.data.warp import apply_transform, draw_transform
 from unpoolx.errors import UserError
 from unpoolx.models.generator import TRANSFORM, Generated
+from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.regression import SHOWN, sheet, squared_errors
 from unpoolx.tasks.task import Scores, Task, Tensors
 
@@ -102,6 +103,7 @@ class Generation(Task):
             mask = F.cross_entropy(output.mask_logits.float(), shares, reduction="sum")
         return {"image": self.image_weight * image, "mask": self.mask_weight * mask}
 
+    @flushing_subnormals()
     def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
         image, mask = model(batch["label"], batch["view"])
         drawn, true = mask > 0.5, batch["mask"] > 0.5

@@ -14,6 +14,7 @@ from unpoolx.data.labelled import ImageSource
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
 from unpoolx.models.autoencoding import Autoencoded
+from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.regression import SHOWN, sheet, squared_errors
 from unpoolx.tasks.task import Scores, Task, Tensors
 
@@ -130,6 +131,7 @@ class Reconstruction(Task):
             losses["intermediate"] = self.intermediate_weight * sum(levels, image.new_zeros(()))
         return losses
 
+    @flushing_subnormals()
     def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
         image = batch["image"] / 255
         output: Autoencoded = model(image, details=True)

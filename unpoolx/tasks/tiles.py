@@ -16,6 +16,7 @@ from unpoolx.limits import MAX_SIDE
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.decoders import Decoder
 from unpoolx.models.registry import Model
+from unpoolx.subnormals import flushing_subnormals
 
 Window = tuple[slice, slice]  # rows and columns
 
@@ -100,6 +101,7 @@ class TiledModel:
     def batch(self, image: Tensor) -> Tensor:
         return image[None].to(next(self.model.parameters()).device) / 255
 
+    @flushing_subnormals()
     def _scores(self, batch: Tensor) -> Tensor:
         """For each image, a plane for each class, and one of uncertainty if the model samples."""
         if isinstance(self.model, MonteCarlo) and self.is_sampling:

@@ -1,0 +1,183 @@
+"""The tables of speed and memory in the docs, from the benchmarks' result files.
+
+zoo_page.py writes them into the pages. `python scripts/speed_tables.py FOLDER` prints the GPU's
+tables for the files in another folder.
+"""
+
+import json
+import statistics
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unpoolx.comparison.table import markdown_table
+
+RESULTS = Path(__file__).parents[1] / "results"
+NAMES = {
+    "segnet_basic": "SegNet-Basic",
+    "segnet": "SegNet",
+    "enet": "ENet",
+    "accelerated_segnet": "Stock SegNet, accelerated",
+    "accelerated_enet": "Stock ENet, accelerated",
+}
+SIDES = {
+    "unpoolx": "unpoolx",
+    "stock": "Stock",
+    "unpoolx-compiled": "unpoolx, compiled",
+    "compiled": "Stock, compiled",
+    "default allocator": "Stock, default allocator",
+}
+
+Result = dict[str, Any]
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}" if value < 1.2 else f"{value:.1f}"
+
+
+def measured(result: Result) -> str:
+    setting = result.get("setting", result)
+    return "Measured on {hardware}, with torch {torch}, at commit {commit}.".format_map(setting)
+
+
+def ops_in(rows: Iterable[Result]) -> list[str]:
+    return [key for key, value in next(iter(rows)).items() if isinstance(value, float)]
+
+
+def headline(result: Result) -> str:
+    rows = [
+        [
+            *(row["op"], row["layout"], f"{row['ours ms']:.3g}"),
+            *(f"{row['of copy bandwidth']:.0%}", ratio(row["torch / ours"])),
+        ]
+        for row in result["headline"]
+    ]
+    return markdown_table(["Op", "Layout", "ms", "Of copy bandwidth", "Speed-up"], rows)
+
+
+def shapes(result: Result) -> str:
+    ops, cases = ops_in(result["models"]), dict[tuple[str, str], list[Result]]()
+    for row in result["models"]:
+        cases.setdefault((row["case"], row["shape"]), []).append(row)
+    rows = [
+        [*case, *(" / ".join(ratio(row[op]) for row in layouts if op in row) for op in ops)]
+        for case, layouts in cases.items()
+    ]
+    return f"{markdown_table(['Case', 'Shape', *ops], rows)}\n\n{behind(result)}"
+
+
+def behind(result: Result) -> str:
+    figures = [row[op] for row in result["models"] for op in ops_in([row])]
+    count = sum(figure < 1 for figure in figures)
+    return (
+        f"{count} of the {len(figures)} figures are below 1, and the least is {min(figures):.2f}."
+    )
+
+
+def spreads(result: Result) -> str:
+    rows = []
+    for op in ops_in(result["models"]):
+        figures = [row[op] for row in result["models"] if op in row]
+        rows.append([op, *(ratio(of(figures)) for of in (min, statistics.median, max))])
+    return f"{markdown_table(['Op', 'Least', 'Median', 'Greatest'], rows)}\n\n{behind(result)}"
+
+
+def overhead(result: Result) -> str:
+    calls = result["overhead"]
+    rows = [
+        [name, *(f"{call[key]:.1f}" for call in calls)]
+        for name, key in (("unpoolx", "ours us"), ("PyTorch", "torch us"))
+    ]
+    return markdown_table(["µs", *(call["op"] for call in calls)], rows)
+
+
+def rows_of(result: Result, work: str) -> dict[str, Result]:
+    rows = {name: result["rows"].get(f"{model} {work}") for model, name in NAMES.items()}
+    return {name: row for name, row in rows.items() if row}
+
+
+def model_times(result: Result) -> str:
+    timed = {
+        f"{name}, {work}": row
+        for work in ("training", "inference")
+        for name, row in rows_of(result, work).items()
+    }
+    sides = [side for side in SIDES if any(side in row["ms an image"] for row in timed.values())]
+    rows = [
+        [
+            *(name, str(row["batch size"]), f"**{row['speed-up']['stock']:.2f}**"),
+            *(f"{row['ms an image'].get(side, ''):.4}" for side in sides),
+        ]
+        for name, row in timed.items()
+    ]
+    return markdown_table(
+        ["ms an image", "Batch", "Speed-up", *map(SIDES.__getitem__, sides)], rows
+    )
+
+
+def model_memory(result: Result) -> str:
+    rows = [
+        [name, *(f"{size:.0f}" for size in row["MB an image"].values()), f"**{row['share']:.2f}**"]
+        for name, row in rows_of(result, "memory").items()
+    ]
+    return markdown_table(["MB an image", "unpoolx", "Stock", "Share"], rows)
+
+
+def model_summary(result: Result) -> str:
+    steps, frames, kept = (rows_of(result, work) for work in ("training", "inference", "memory"))
+    rows = [
+        [
+            name,
+            *(f"{each[name]['speed-up']['stock']:.1f}x faster" for each in (steps, frames)),
+            f"{kept[name]['share']:.0%}",
+        ]
+        for name in frames
+    ]
+    return markdown_table(["", "Training step", "Inference", "Bytes kept for backward"], rows)
+
+
+def loop(result: Result) -> str:
+    rows = [[NAMES[model], *map(str, row.values())] for model, row in result["loop"].items()]
+    return markdown_table(["Images a second", "`unpoolx train`", "Bare step", "Share"], rows)
+
+
+def start(result: Result) -> str:
+    rows = [[name, *map(str, row.values())] for name, row in result["start"].items()]
+    return markdown_table(["", "Seconds", "Times `import torch`"], rows)
+
+
+def subnormals(result: Result) -> str:
+    times = result["subnormals"]["ratio"]
+    return (
+        f"With a fifth of the shipped ENet's filters at 1e-40, a step takes {times} times as long."
+    )
+
+
+def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) -> str:
+    path = folder / f"{file}.json"
+    if not path.exists():
+        return "Not measured yet."
+    result = json.loads(path.read_text("utf-8"))
+    return "\n\n".join(part(result) for part in parts)
+
+
+BLOCKS = {
+    "ops_headline": partial(block, "ops_cpu", measured, headline),
+    "ops_shapes": partial(block, "ops_cpu", shapes),
+    "ops_overhead": partial(block, "ops_cpu", overhead),
+    "model_times": partial(block, "models", model_times, measured),
+    "model_memory": partial(block, "models", model_memory),
+    "model_summary": partial(block, "models", model_summary),
+    "commands": partial(block, "commands", start, loop, subnormals, measured),
+    "gpu_eager": partial(block, "ops_cuda", measured, headline, spreads, overhead),
+    "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
+    "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),
+    "gpu_loop": partial(block, "commands_cuda", measured, loop),
+}
+
+if __name__ == "__main__":
+    for name, make in BLOCKS.items():
+        if name.startswith("gpu_"):
+            print(f"{name}\n\n{make(folder=Path(sys.argv[1]))}\n")
