@@ -1,6 +1,7 @@
 """Native libraries that are compiled on first use and cached."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import logging
@@ -16,6 +17,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -152,10 +154,13 @@ class Library:
                     files.append(header)
         return files
 
-    def _load_or_build(self) -> None:
+    def _binary(self) -> Path:
         stem = f"{self.name}_{self.key()}"
-        folder = cache_folder() / stem
-        binary = folder / f"{stem}.so"
+        return cache_folder() / stem / f"{stem}.so"
+
+    def _load_or_build(self) -> None:
+        binary = self._binary()
+        stem, folder = binary.stem, binary.parent
         if self._try_to_load(binary):
             return
         with contextlib.suppress(OSError):
@@ -231,6 +236,24 @@ class Library:
             self.imported = importlib.util.module_from_spec(spec)
 
 
+def build_together(*libraries: Library) -> None:
+    """Build those that are not cached side by side: each has one long file, and idles a core."""
+    missing = [
+        each for each in libraries if not (each._loaded or each._failure or each._binary().exists())
+    ]
+    if len(missing) < 2 or forced_backend() == "reference":
+        return
+    _cpp_extension()
+    try:
+        with _ninja_on_path(), ThreadPoolExecutor() as pool:
+            list(pool.map(Library.load, missing))
+    except KeyboardInterrupt:  # which stopped the compilers too, through no fault of theirs
+        for each in missing:
+            each._failure = None
+        raise
+
+
+@functools.cache
 def _cpp_extension() -> ModuleType:
     """torch's builder, which is slow to import and then remarks on CUDA even to CPU users."""
     logger = logging.getLogger("torch.utils.cpp_extension")

@@ -24,14 +24,14 @@ DENSE, SWITCH, ZERO, NEAREST = range(4)
 KERNEL_SIZES = (3, 5, 7, 9, 11, 13)
 MAX_FILTER_BYTES = 2**27  # of the transformed filters, which are most of the kernels' workspace
 
-_LIBRARY = Library("conv", ["fused/conv/ops.cpp", "fused/conv/kernels.cpp"], ["-ffp-contract=fast"])
+LIBRARY = Library("conv", ["fused/conv/ops.cpp", "fused/conv/kernels.cpp"], ["-ffp-contract=fast"])
 _ops: Any = torch.ops.unpoolx_conv
 
 
 @assume_constant_result
 def available() -> bool:
     """Whether the kernels can be used, building them first if need be."""
-    return _LIBRARY.load()
+    return LIBRARY.load()
 
 
 def takes(x: Tensor, *others: Tensor | None) -> bool:

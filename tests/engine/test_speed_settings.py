@@ -19,6 +19,7 @@ from unpoolx.engine.build import build_model, build_task, resolved
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.engine.world import World
+from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks import segmentation
 
@@ -93,7 +94,7 @@ def test_only_the_model_runs_without_subnormals(tiny_keys, tmp_path, monkeypatch
         monkeypatch.setattr(owner, name, noting)
         return seen
 
-    model = flushes_in(registry.lookup("model", "segnet_basic"), "forward")
+    model = flushes_in(SegNetBasic, "forward")
     loader = flushes_in(segmentation.Segmentation, "training_sample")
     scores = flushes_in(segmentation, "boundary_f1")
     run = unpoolx.train(**tiny_keys, run_dir=tmp_path / "run")

@@ -12,7 +12,7 @@ import torch
 
 from unpoolx import ops
 from unpoolx.ops import native
-from unpoolx.ops.build import CSRC, Library, cache_folder
+from unpoolx.ops.build import CSRC, Library, build_together, cache_folder
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -59,6 +59,20 @@ def test_builds_once_says_so_and_replaces_a_damaged_binary(root, capsys):
     assert "compiling the small kernels" in capsys.readouterr().err
     assert library(root).load()
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.usefixtures("compiler")
+def test_libraries_build_together_and_one_that_fails_spares_the_others(root, capsys):
+    (root / "broken.cpp").write_text("#error the cause\n")
+    good, broken, path = (
+        library(root),
+        Library("broken", ["broken.cpp"], root=root),
+        os.getenv("PATH"),
+    )
+    with pytest.warns(RuntimeWarning, match="broken kernels"):
+        build_together(good, broken)
+    assert "compiled the small kernels" in capsys.readouterr().err
+    assert good.load() and not broken.load() and os.getenv("PATH") == path
 
 
 @pytest.mark.usefixtures("compiler")
