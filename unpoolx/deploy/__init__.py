@@ -1,1 +1,1 @@
-"""Using a trained model: prediction on image files, and export. See docs/deployment.md."""
+"""Using a trained model: prediction and export. See docs/predicting.md and deployment.md."""
