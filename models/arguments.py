@@ -4,10 +4,15 @@ from unpoolx.checks import check_count
 from unpoolx.errors import UserError
 
 MAX_CLASSES = 65_536
+MAX_BANDS = 1024
 
 
 def check_classes(num_classes: object) -> None:
     check_count("num_classes", num_classes, MAX_CLASSES)
+
+
+def check_bands(in_channels: object) -> None:
+    check_count("in_channels", in_channels, MAX_BANDS)
 
 
 def check_dropout(dropout: object) -> None:

@@ -94,6 +94,7 @@ def bayesian_segnet(
     dropout: float = 0.5,
     samples: int = 8,
     preprocessing: str | None = None,
+    in_channels: int = 3,
 ) -> Model:
     """The paper draws 50 `samples`, and finds that about 6 already beat weight averaging."""
     check_classes(num_classes)
@@ -106,10 +107,12 @@ def bayesian_segnet(
                 "Bayesian SegNet-Basic has no VGG-16 encoder, so it takes neither pretrained "
                 "weights nor their preprocessing. Leave them out, or use the full network."
             )
-        model = small = BayesianSegNetBasic(num_classes, decoder, scaled(64, width))
+        model = small = BayesianSegNetBasic(
+            num_classes, decoder, scaled(64, width), in_channels=in_channels
+        )
         add_central_dropout(small.encoder, small.decoder, dropout)
     else:
-        model = BayesianSegNet(num_classes, decoder, width, dropout, preprocessing)
+        model = BayesianSegNet(num_classes, decoder, width, dropout, preprocessing, in_channels)
         for module in model.modules():
             if isinstance(module, nn.BatchNorm2d):
                 nn.init.zeros_(module.bias)  # SegNet's start at 0.001

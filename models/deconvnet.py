@@ -57,14 +57,15 @@ class DeconvNet(Model):
         width: float = 1.0,
         fc_channels: int = 4096,
         preprocessing: str | None = None,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         check_classes(num_classes)
         check_count("fc_channels", fc_channels, MAX_FC_CHANNELS)
         deepest, hidden = scaled(512, width), scaled(fc_channels, width)
-        self.preprocess = Preprocess(preprocessing or "bgr_centred")
+        self.preprocess = Preprocess(preprocessing or "bgr_centred", in_channels)
         self.decided = {"preprocessing": self.preprocess.name}
-        self.encoder = vgg_encoder(width, decoder, _conv)
+        self.encoder = vgg_encoder(width, decoder, _conv, in_channels=in_channels)
         self.fc6 = ConvBlock(_gaussian(nn.Conv2d(deepest, hidden, FC_SIZE)))
         self.fc7 = ConvBlock(_conv(hidden, hidden, 1))
         self.deconv_fc6 = _gaussian(nn.ConvTranspose2d(hidden, deepest, FC_SIZE))
@@ -110,9 +111,10 @@ class DeconvNet(Model):
         segmented at `size` x `size`, and a pixel takes each class's highest score among its boxes.
         Outside all boxes every score is 0, so that `argmax` gives class 0, VOC's background.
         """
-        if image.dim() != 3 or len(image) != 3 or not image.is_floating_point():
+        bands = len(self.preprocess.scale)
+        if image.dim() != 3 or len(image) != bands or not image.is_floating_point():
             raise UserError(
-                "segment_boxes takes one float RGB image in [0, 1], shaped 3 x H x W, "
+                f"segment_boxes takes one float image in [0, 1], shaped {bands} x H x W, "
                 f"not {image.dtype} shaped {tuple(image.shape)}."
             )
         check_count("size", size, 16_384)

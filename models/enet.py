@@ -4,6 +4,7 @@ Follows the authors' Torch code (e-lab/ENet-training), which has no dropout and 
 decoder. The input is RGB in [0, 1] as it comes. Departures:
 - Their sides must be multiples of 8. Here other sizes are padded to one and the logits cropped.
 - They count void as a class. Here it has no output, so CamVid has 11 where theirs has 12.
+- The first block pools three of any other number of bands, so that its width stays the paper's.
 - Channel dropout rescales in training rather than in testing.
 """
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.checks import check_choice, check_flag
 from unpoolx.fusion import AddShortcut, Residual, Sequential, accelerate
-from unpoolx.models.arguments import check_classes, check_dropout
+from unpoolx.models.arguments import check_bands, check_classes, check_dropout
 from unpoolx.models.blocks import norm_act, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
 from unpoolx.models.preprocess import check_images
@@ -33,14 +34,16 @@ CONTEXT: tuple[Middle, ...] = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  #
 class Initial(nn.Module):
     """Figure 2a: a strided convolution beside the pooled image."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, in_channels: int = 3) -> None:
         super().__init__()
-        self.conv = accelerate(nn.Conv2d(3, channels - 3, 3, stride=2, padding=1))
+        self.conv = accelerate(nn.Conv2d(in_channels, channels - 3, 3, stride=2, padding=1))
         self.pool = ops.MaxPool2d(2)
         self.norm = norm_act(channels, EPS, nn.PReLU(channels))
 
     def forward(self, image: Tensor) -> Tensor:
         convolved, (pooled, _) = self.conv(image), self.pool(image)
+        if (bands := image.shape[1]) != 3:
+            pooled = torch.cat([pooled[:, band % bands, None] for band in range(3)], dim=1)
         return self.norm(torch.cat([convolved, pooled], dim=1))
 
 
@@ -129,15 +132,17 @@ class ENet(Model):
         dropout: float = 0.1,
         encoder_only: bool = False,
         init: str = "torch",
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         check_classes(num_classes)
+        check_bands(in_channels)
         check_dropout(dropout)
         check_flag("encoder_only", encoder_only)
         check_choice("init", init, ("torch", "smooth"))
         narrow, medium, wide = (max(4, scaled(channels, width)) for channels in (16, 64, 128))
         self.encoder_only = encoder_only
-        self.initial = Initial(narrow)
+        self.initial = Initial(narrow, in_channels)
         self.down1 = downsampling(narrow, medium, dropout / 10, decoder)
         self.stage1 = Sequential(*(regular(medium, dropout=dropout / 10) for _ in range(4)))
         self.down2 = downsampling(medium, wide, dropout, decoder)

@@ -61,6 +61,7 @@ class FCN(Model):
         skip_scales: Sequence[float] = (1.0, 1.0),
         batch_norm: bool = False,
         preprocessing: str | None = None,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         check_classes(num_classes)
@@ -69,9 +70,9 @@ class FCN(Model):
         _check_skips(stride, skip_scales)
         hidden = scaled(4096, width)
         self.upsample = make_interpolator("FCN", decoder, num_classes, stride)
-        self.preprocess = Preprocess(preprocessing or "bgr_centred")
+        self.preprocess = Preprocess(preprocessing or "bgr_centred", in_channels)
         self.decided = {"preprocessing": self.preprocess.name, "skip_scales": list(skip_scales)}
-        self.encoder = vgg_encoder(width, batch_norm=batch_norm)
+        self.encoder = vgg_encoder(width, batch_norm=batch_norm, in_channels=in_channels)
         self.fc6 = PlainBlock(he_conv(scaled(512, width), hidden, 7))
         self.fc7 = PlainBlock(he_conv(hidden, hidden, 1))
         self.dropout = nn.Dropout(dropout)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
+from unpoolx.models.arguments import check_bands
 
 
 class Convention(NamedTuple):
@@ -40,20 +41,26 @@ def check_images(images: Tensor) -> None:
 
 
 class Preprocess(nn.Module):
-    """One of the `CONVENTIONS`. A checkpoint records it by name, among the model's arguments."""
+    """One of the `CONVENTIONS`. A checkpoint records it by name, among the model's arguments.
+
+    Bands other than three each get the average of the colours' mean and std.
+    """
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, in_channels: int = 3) -> None:
         super().__init__()
         check_choice("preprocessing", name, CONVENTIONS)
+        check_bands(in_channels)
         self.name = name
         self.bgr, means, stds = CONVENTIONS[name]
+        if in_channels != 3:
+            means, stds = ((sum(each) / 3,) * in_channels for each in (means, stds))
         scale = [1 / std for std in stds]
         shift = [-mean / std for mean, std in zip(means, stds, strict=True)]
-        self.register_buffer("scale", torch.tensor(scale).view(3, 1, 1), persistent=False)
-        self.register_buffer("shift", torch.tensor(shift).view(3, 1, 1), persistent=False)
+        self.register_buffer("scale", torch.tensor(scale).view(-1, 1, 1), persistent=False)
+        self.register_buffer("shift", torch.tensor(shift).view(-1, 1, 1), persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
         check_images(image)
@@ -67,9 +74,10 @@ class ColourResponseNorm(nn.Module):
     """Cross-channel local response normalisation of an image: size 5, alpha 1e-4, beta 0.75.
 
     A window of five covers all three colours wherever it stands, so one sum serves them all.
+    Other bands count as three colours would.
     """
 
     def forward(self, image: Tensor) -> Tensor:
         # The factor goes in before the sum, which would overflow float16 for a bright pixel.
-        energy = (image * (1e-4 / 5) ** 0.5).square().sum(1, keepdim=True)
+        energy = (image * (1e-4 / 5 * (3 / image.shape[1])) ** 0.5).square().sum(1, keepdim=True)
         return image * (1 + energy) ** -0.75

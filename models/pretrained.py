@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from unpoolx.errors import UserError, unknown_choice
 from unpoolx.models.blocks import ConvBlock, PlainBlock
+from unpoolx.models.normalise import adapted_filters, reverses_bands
 from unpoolx.models.vgg import VGG16, batch_norm_of, encoder_stages
 
 Layer = dict[str, Tensor]  # the tensors of one module, by their last name
@@ -83,6 +84,9 @@ class VGGWeights:
             )
         blocks = [block for stage in encoder_stages(model) for block in stage]
         for block, (conv, norm) in zip(blocks, self._convolutions(layers), strict=True):
+            if block is blocks[0] and conv["weight"].shape[1] == 3:
+                bands, reverse = block.conv.in_channels, reverses_bands(model)
+                conv = conv | {"weight": adapted_filters(conv["weight"], bands, reverse)}
             if conv["weight"].shape != block.conv.weight.shape:
                 raise UserError(
                     f"{self.origin} has a convolution shaped {tuple(conv['weight'].shape)} where "

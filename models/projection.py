@@ -16,7 +16,7 @@ from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
 from unpoolx.models.blocks import ConvBlock, PlainBlock
 from unpoolx.models.modes import evaluating
-from unpoolx.models.preprocess import Preprocess
+from unpoolx.models.normalise import normalised, reverses_bands
 from unpoolx.models.registry import Model
 from unpoolx.models.vgg import batch_norm_of, encoder_stages
 
@@ -24,7 +24,7 @@ Step = ConvBlock | PlainBlock | None  # None is a pooling
 
 
 class Projection(NamedTuple):
-    """Both are RGB and cover the receptive field, with zeros where that leaves the image."""
+    """Both have the image's bands and cover the receptive field, with zeros outside the image."""
 
     patch: Tensor
     pattern: Tensor  # signed, in the units of the preprocessed image
@@ -82,7 +82,7 @@ class Projector:
     @torch.no_grad()
     def _forward(self, image: Tensor) -> tuple[Tensor, list[ops.Switches]]:
         with evaluating(self.model):
-            x, where = self.preprocess(image[None]), []
+            x, where = self.preprocess(normalised(self.model, image[None])), []
             for step in self.steps:
                 if step is None:
                     x, switches = ops.max_pool2d(x, 2, ceil_mode=True)
@@ -106,12 +106,13 @@ class Projector:
         x[place] = maps[place]
         for step in reversed(self.steps):
             x = ops.max_unpool(x, where.pop()) if step is None else _filter_back(x.relu(), step)
-        bgr = any(isinstance(layer, Preprocess) and layer.bgr for layer in self.model.modules())
+        bgr = reverses_bands(self.model)
 
         top, left = top - first_row, left - first_column
         height, width = image.shape[1:]
         to_field = (-left, left + self.field - width, -top, top + self.field - height)
-        return Projection(F.pad(image, to_field), F.pad(x[0].flip(0) if bgr else x[0], to_field))
+        patch = normalised(self.model, image[None])[0]
+        return Projection(F.pad(patch, to_field), F.pad(x[0].flip(0) if bgr else x[0], to_field))
 
 
 def _filter_back(x: Tensor, block: ConvBlock | PlainBlock) -> Tensor:

@@ -9,6 +9,7 @@ from torch import nn
 
 from unpoolx import registry
 from unpoolx.errors import UserError
+from unpoolx.models.normalise import BandStatistics, count_bands, normalise_input
 from unpoolx.models.pretrained import VGGWeights
 
 
@@ -34,6 +35,7 @@ def create(
     name: str,
     *,
     pretrained: str | os.PathLike[str] | Literal[False] | None = None,
+    band_statistics: BandStatistics | None = None,
     **arguments: Any,
 ) -> Model:
     """Build a freshly initialised model. Arguments left out take the paper's values.
@@ -41,6 +43,8 @@ def create(
     `pretrained` starts a VGG-16 encoder from torchvision weights, by name, or from a file. It is
     not among the model's `arguments`, which record only the preprocessing that it calls for, so
     `create(model.name, **model.arguments)` reads nothing.
+
+    With `band_statistics`, the model takes images of those bands and normalises them itself.
     """
     weights, taken = None, registry.keywords("model", name)
     if "pretrained" in taken:  # a user's model with an argument of that name
@@ -51,17 +55,33 @@ def create(
             raise UserError(f"{name} has no VGG-16 encoder to load. pretrained is for: {able}.")
         weights = VGGWeights.find(pretrained)
         arguments["preprocessing"] = arguments.get("preprocessing") or weights.preprocessing
+    if band_statistics is not None:
+        arguments |= _band_arguments(name, taken, count_bands(band_statistics))
     # A checkpoint must not depend on a later version's defaults.
     arguments = registry.plain_defaults(taken) | registry.bind("model", name, arguments)
     model = registry.lookup("model", name)(**arguments)
     if not isinstance(model, nn.Module):
         raise UserError(f"The model {name} must be an nn.Module, not a {type(model).__name__}.")
+    if band_statistics is not None:
+        normalise_input(model, band_statistics, arguments.get("in_channels", 3))
+        arguments["band_statistics"] = band_statistics
     facts = {"name": name, "arguments": arguments | getattr(model, "decided", {})}
     vars(model).update(facts, task=getattr(model, "task", Model.task))  # any nn.Module will do
     model = cast(Model, model)
     if weights is not None:
         weights.load_into(model)
     return model
+
+
+def _band_arguments(name: str, taken: Mapping[str, Any], bands: int) -> dict[str, int]:
+    if "in_channels" not in taken and bands in (1, 3):
+        return {}  # a model for RGB is given grey three times
+    if "in_channels" not in taken and "**" not in taken:
+        raise UserError(
+            f"The images have {bands} bands, and {name} takes only three. Give it an argument "
+            "in_channels for its first layer."
+        )
+    return {"in_channels": bands}
 
 
 def _has_vgg_encoder(name: str) -> bool:

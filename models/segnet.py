@@ -31,12 +31,13 @@ class SegNet(Model):
         width: float = 1.0,
         dropout: float = 0.0,
         preprocessing: str | None = None,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         check_classes(num_classes)
-        self.preprocess = Preprocess(preprocessing or "bgr")
+        self.preprocess = Preprocess(preprocessing or "bgr", in_channels)
         self.decided = {"preprocessing": self.preprocess.name}
-        self.encoder = vgg_encoder(width, decoder)
+        self.encoder = vgg_encoder(width, decoder, in_channels=in_channels)
         self.decoder = vgg_decoder(DECODER, decoder, width)
         self.classifier = accelerate(he_conv(scaled(64, width), num_classes, 3))
         add_central_dropout(self.encoder, self.decoder, dropout)

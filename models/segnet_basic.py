@@ -34,14 +34,14 @@ def _conv(before: int, channels: int, bias: bool, groups: int = 1) -> nn.Conv2d:
     return conv
 
 
-def _preprocess() -> nn.Module:
-    return nn.Sequential(Preprocess("bgr"), ColourResponseNorm())
+def _preprocess(in_channels: int) -> nn.Module:
+    return nn.Sequential(Preprocess("bgr", in_channels), ColourResponseNorm())
 
 
-def _encoder(channels: int, bias: bool, decoder: str = "switch") -> nn.ModuleList:
+def _encoder(in_channels: int, channels: int, bias: bool, decoder: str = "switch") -> nn.ModuleList:
     return nn.ModuleList(
         Down(ConvBlock(_conv(before, channels, bias)), decoder=decoder)
-        for before in [3] + [channels] * (LEVELS - 1)
+        for before in [in_channels] + [channels] * (LEVELS - 1)
     )
 
 
@@ -55,11 +55,12 @@ class SegNetBasic(Model):
         channels: int,
         bias: bool = True,
         single_channel: bool = False,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         groups = channels if single_channel else 1
-        self.preprocess = _preprocess()
-        self.encoder = _encoder(channels, bias, decoder)
+        self.preprocess = _preprocess(in_channels)
+        self.encoder = _encoder(in_channels, channels, bias, decoder)
         self.decoder = nn.ModuleList(
             Up(
                 make_decoder(decoder, channels),
@@ -112,10 +113,11 @@ class FCNBasic(Model):
         bias: bool,
         add: bool = True,
         reduce: bool = True,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
-        self.preprocess = _preprocess()
-        self.encoder = _encoder(channels, bias)
+        self.preprocess = _preprocess(in_channels)
+        self.encoder = _encoder(in_channels, channels, bias)
         self.reductions = nn.ModuleList(  # deepest first
             he_conv(channels, num_classes, 1) if reduce else nn.Identity()
             for _ in range(LEVELS if add else 1)
@@ -164,6 +166,7 @@ def segnet_basic(
     width: float = 1.0,
     variant: str = "segnet",
     bias: bool = True,
+    in_channels: int = 3,
 ) -> Model:
     """A row of Table 1. The decoder is by default the variant's own."""
     check_classes(num_classes)
@@ -171,6 +174,6 @@ def segnet_basic(
     check_flag("bias", bias)
     build, own_decoder = VARIANTS[variant]
     decoder = decoder or own_decoder
-    model = build(num_classes, decoder, scaled(64, width), bias)
+    model = build(num_classes, decoder, scaled(64, width), bias, in_channels=in_channels)
     model.decided = {"decoder": decoder}
     return model

@@ -22,12 +22,17 @@ def _convs(first: int, groups: Groups, width: float, conv: MakeConv) -> Iterator
 
 
 def vgg_encoder(
-    width: float, decoder: str = "switch", conv: MakeConv = he_conv, batch_norm: bool = True
+    width: float,
+    decoder: str = "switch",
+    conv: MakeConv = he_conv,
+    batch_norm: bool = True,
+    in_channels: int = 3,
 ) -> nn.ModuleList:
     """Five stages, each of which returns its pooled map and what `decoder` will need."""
     block = ConvBlock if batch_norm else PlainBlock
     return nn.ModuleList(
-        Down(*map(block, convs), decoder=decoder) for convs in _convs(3, VGG16, width, conv)
+        Down(*map(block, convs), decoder=decoder)
+        for convs in _convs(in_channels, VGG16, width, conv)
     )
 
 

@@ -11,7 +11,7 @@ from unpoolx import data, tasks
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import typed_keys
 from unpoolx.checks import check_flag
-from unpoolx.data.source import Source
+from unpoolx.data.source import SegmentationSource, Source
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
 from unpoolx.engine.checkpoint import Checkpoint
@@ -75,6 +75,8 @@ def _open_data(saved: Checkpoint, chosen: Config, typed: set[str]) -> Source:
         changes = {key: value for key, value in given.items() if f"data.{key}" in typed}
         given = trained_on["arguments"] | changes
     source = data.create(name, **given)
+    if isinstance(source, SegmentationSource) and source.bands is not None:
+        source.bands = checkpoint.bands_of(saved)  # read its files as the model takes them
     ours, theirs = trained_on["class_names"], list(source.class_names)
     if len(ours) != len(theirs):
         raise UserError(

@@ -16,7 +16,8 @@ from unpoolx import data, models
 from unpoolx.api.config import typed_keys
 from unpoolx.checks import check_count
 from unpoolx.commands.overrides import job_overrides
-from unpoolx.data.images import IMAGE_SUFFIXES, read_image
+from unpoolx.data.bands import Bands, as_floats, read_as
+from unpoolx.data.images import IMAGE_SUFFIXES
 from unpoolx.data.source import SegmentationSource
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, arguments
@@ -47,7 +48,8 @@ def run(config: DictConfig) -> None:
     projector = Projector(model.to(device), config.layer)
     _check_channels(plain["channels"], projector.channels)
 
-    readers = _files(plain["input"], out) if plain["input"] else _split(plain, saved)
+    bands = checkpoint.bands_of(saved) if saved else None
+    readers = _files(plain["input"], out, bands) if plain["input"] else _split(plain, saved, bands)
     count = min(len(readers), config.max_images)
     readers = [readers[k * len(readers) // count] for k in range(count)]
     size = saved["task"]["arguments"].get("size") if saved else None
@@ -58,7 +60,7 @@ def run(config: DictConfig) -> None:
             pixels = TF.resize(pixels, size)
         elif max(pixels.shape) > MAX_SIDE:
             pixels = TF.resize(pixels, None, max_size=MAX_SIDE)
-        return pixels.to(device) / 255
+        return as_floats(pixels.to(device))
 
     rows = _strongest(projector, image, count, plain["channels"], config.top)
     with replacing(out) as file:
@@ -94,7 +96,7 @@ def _check_channels(channels: Any, available: int) -> None:
         )
 
 
-def _files(name: str, out: Path) -> list[Reader]:
+def _files(name: str, out: Path, bands: Bands | None) -> list[Reader]:
     path = Path(name).expanduser()
     files = [path]
     if path.is_dir():
@@ -109,10 +111,10 @@ def _files(name: str, out: Path) -> list[Reader]:
         raise UserError(f"The folder {path} holds no images. Give input= an image or a folder.")
     if out.exists() and any(file.exists() and file.samefile(out) for file in files):
         raise UserError(f"out={out} is one of the input images. Name a file outside them.")
-    return [functools.partial(read_image, file) for file in files]
+    return [functools.partial(read_as, file, 0, bands) for file in files]
 
 
-def _split(config: Config, saved: Checkpoint | None) -> list[Reader]:
+def _split(config: Config, saved: Checkpoint | None, bands: Bands | None) -> list[Reader]:
     """The images of the chosen data set, or else of the checkpoint's, or else the built-in one."""
     own: Config = saved["data"] if saved else {"name": "scenes", "arguments": {}}
     name, given = config["data"].get("name", own["name"]), arguments(config["data"])
@@ -126,6 +128,8 @@ def _split(config: Config, saved: Checkpoint | None) -> list[Reader]:
     source = data.create(name, **given)
     if not isinstance(source, SegmentationSource):
         raise UserError(f"data={name} is no segmentation set. Choose one, or give input=FOLDER.")
+    if source.bands is not None:
+        source.bands = bands  # read its files as the model takes them
     split = source.split(str(config["split"]))
     if not len(split):
         raise UserError(f"The {config['split']} split of {name} is empty. Choose another split=.")
@@ -176,6 +180,6 @@ def _draw(rows: dict[int, list[Projection]], title: str) -> Image.Image:
 
 
 def _tile(image: Tensor) -> Image.Image:
-    tile = TF.to_pil_image(image.clamp(0, 1).cpu())
+    tile = TF.to_pil_image(image[: 3 if len(image) >= 3 else 1].clamp(0, 1).cpu())
     enlarging = tile.width < TILE
     return tile.resize((TILE, TILE), Image.Resampling.NEAREST if enlarging else None)

@@ -7,6 +7,7 @@ import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
+from unpoolx.data.images import resized
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.limits import MAX_SIDE, limit
@@ -16,15 +17,17 @@ MAX_ZOOM = limit("augment.scale")
 
 
 def resize(image: Tensor, mask: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
-    return TF.resize(image, size), TF.resize(mask[None], size, InterpolationMode.NEAREST_EXACT)[0]
+    image = resized(image, size) if image.is_floating_point() else TF.resize(image, size)
+    return image, TF.resize(mask[None], size, InterpolationMode.NEAREST_EXACT)[0]
 
 
 def pad_to(image: Tensor, mask: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """Grow to at least this size, with black pixels that are void."""
+    """Grow to at least this size, with void pixels that are black or, among floats, no data."""
     padding = [0, 0, max(0, width - mask.shape[1]), max(0, height - mask.shape[0])]
     if not any(padding):
         return image, mask
-    return TF.pad(image, padding), TF.pad(mask[None], padding, fill=VOID)[0]
+    fill = torch.nan if image.is_floating_point() else 0
+    return TF.pad(image, padding, fill), TF.pad(mask[None], padding, fill=VOID)[0]
 
 
 def _log_uniform(low: float, high: float) -> float:
@@ -59,7 +62,10 @@ class Augmentation:
         for name in ("brightness", "contrast", "saturation", "gamma"):
             require(f"augment.{name}", getattr(self, name), at_least=0)
 
-    def __call__(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, image: Tensor, mask: Tensor, levels: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """An image of floats needs `levels`: what counts as black and as white in each band."""
         if self.scale is not None:
             zoom = _log_uniform(*self.scale)
             size = [max(1, round(side * zoom)) for side in mask.shape]
@@ -75,7 +81,7 @@ class Augmentation:
             image, mask = image[:, rows, columns].clone(), mask[rows, columns].clone()
         if self.flip and torch.rand(()) < 0.5:
             image, mask = TF.horizontal_flip(image), mask.flip(-1)
-        image = self._recolour(image)
+        image = self._recolour(image) if levels is None else self._relight(image, *levels)
         return (image, mask) if self.crop is None else pad_to(image, mask, *self.crop)
 
     def _recolour(self, image: Tensor) -> Tensor:
@@ -90,6 +96,19 @@ class Augmentation:
             table = levels.flatten().mul(255).round().byte()
             image = torch.from_numpy(table.numpy().take(image.numpy()))
         return image
+
+    def _relight(self, image: Tensor, black: Tensor, white: Tensor) -> Tensor:
+        """The same changes with no rounding, and no clipping of what is outside the levels."""
+        if not (self.saturation or self.brightness or self.contrast or self.gamma):
+            return image
+        image = (image - black) / (white - black)
+        if self.saturation and len(image) == 3:
+            image = image.nanmean(0, keepdim=True).lerp(image, _factor(self.saturation))
+        image = (image - 0.5) * _factor(self.contrast) + 0.5
+        if self.gamma:
+            inside = image.clamp(0, 1)
+            image += inside ** _factor(self.gamma) - inside
+        return black + image * (_factor(self.brightness) * (white - black))
 
 
 def _random_span(side: int, length: int) -> slice:

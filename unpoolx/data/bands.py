@@ -153,6 +153,28 @@ def in_bands(page: Page, bands: Bands, name: str | Path) -> Tensor:
     return image.expand(count, -1, -1).contiguous()
 
 
+def as_floats(images: Tensor) -> Tensor:
+    """What a model takes, of images as `in_bands` gives them."""
+    return images if images.is_floating_point() else images / 255
+
+
+def shown(image: Tensor, bands: Bands | None = None) -> Tensor:
+    """An image as uint8 RGB: its first three bands, or its first one. No data is black.
+
+    Unless `bands` says that it had 8 bits, it is stretched between its 1st and 99th percentile.
+    """
+    if not image.is_floating_point():
+        return image
+    image = image[: 3 if len(image) >= 3 else 1].cpu()
+    if bands is None or bands.dtype != "uint8":
+        values = image.flatten()[:: image.numel() // 100_003 + 1]
+        low, high = values.nanquantile(torch.tensor([0.01, 0.99]))
+        if not low < high:
+            low, high = values.nanquantile(torch.tensor([0.0, 1.0]))
+        image = (image - low) / (high - low)
+    return image.nan_to_num().clamp(0, 1).mul(255).round().byte().expand(3, -1, -1)
+
+
 def _can_give(own: int, alpha: bool, count: int) -> bool:
     """Grey and colour stand in for each other, and alpha can be kept or dropped."""
     return count in (own, own + alpha) or {own, count} == {1, 3}

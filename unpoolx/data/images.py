@@ -54,6 +54,7 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
 @contextmanager
 def naming_faults(path: str | Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Turn a failure to read `path` into a `UserError`. `damage` is what else a decoder raises."""
+    faults: tuple[type[Exception], ...] = (*_DAMAGE, *damage)
     try:
         yield
         return
@@ -69,7 +70,7 @@ def naming_faults(path: str | Path, damage: tuple[type[Exception], ...] = ()) ->
         cause = "may not be read. Change its permissions."
     except UnidentifiedImageError:
         cause = _why_unidentified(Path(path))
-    except (*_DAMAGE, *damage) as error:
+    except faults as error:
         cause = f"is truncated or damaged ({error}). Copy or export it again, or remove it."
     raise UserError(f"{path} {cause}")
 
@@ -136,9 +137,12 @@ def _why_unidentified(path: Path) -> str:
 
 
 def resized(image: Tensor, size: Sequence[int]) -> Tensor:
-    """A uint8 image, C x H x W, by bilinear interpolation with antialiasing."""
+    """An image, C x H x W, by bilinear interpolation with antialiasing. NaN does not spread."""
     if image.shape[1:] == tuple(size):
         return image
+    if image.is_floating_point() and (missing := image.isnan()).any():
+        known = resized((~missing).to(image.dtype), size)
+        return (resized(image.nan_to_num(), size) / known).masked_fill_(known < 0.5, torch.nan)
     return F.interpolate(image[None], tuple(size), mode="bilinear", antialias=True)[0]
 
 

@@ -82,7 +82,10 @@ class ObjectCrops:
             mask = _isolated(mask, region, self.background)
         side = round(CONTEXT * (box[2:] - box[:2]).max().item())
         left, top = ((box[:2] + box[2:] - side) / 2).round().long().tolist()
+        inside = TF.crop(torch.ones_like(mask[None]), top, left, side, side)
         image = TF.crop(image, top, left, side, side)
+        if image.is_floating_point():  # zero may be far from all that such a band holds
+            image = image.masked_fill(inside == 0, torch.nan)
         mask = VOID - TF.crop(VOID - mask[None], top, left, side, side)[0]  # crop pads with zeros
         return resize(image, mask, [self.size, self.size])
 

@@ -90,7 +90,7 @@ def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
         pixels = pixels.swapaxes(0, 1)
     rows = -1 if exif_orientation in (3, 4, 7, 8) else 1
     columns = -1 if exif_orientation in (2, 3, 6, 7) else 1
-    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), "CWE")
+    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), ["C", "W"])
 
 
 def require_page_size(path: str | Path, shape: Sequence[int]) -> None:

@@ -4,15 +4,17 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 from torch.export import ExportedProgram
 from tqdm import tqdm
 
 from unpoolx import data
 from unpoolx.checks import check_choice
-from unpoolx.data.images import read_image
+from unpoolx.data.bands import is_rgb, read_as
+from unpoolx.data.images import resized
+from unpoolx.data.rasters import describe
 from unpoolx.data.source import MaskedImages
 from unpoolx.deploy import program
 from unpoolx.deploy.agreement import agreement
@@ -28,6 +30,7 @@ from unpoolx.files import replacing
 from unpoolx.limits import limit
 
 Batch = Mapping[str, Tensor]
+Item = TypeVar("Item")
 
 LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the graph is wrong.
 LEAST_IN_A_BATCH = 0.5  # a small one would not show in the total
@@ -42,7 +45,8 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         from unpoolx.deploy import onnx_file  # needs the optional packages
 
         check_choice("runtime", options["runtime"], onnx_file.RUNTIMES)
-    interface = Interface(checkpoint.build_model(saved), shape, options["end_to_end"])
+    bands = checkpoint.bands_of(saved)
+    interface = Interface(checkpoint.build_model(saved), shape, options["end_to_end"], bands)
     readers, metadata = _images(interface, saved, options), _metadata(interface, saved)
     trained_size = saved["task"]["arguments"].get("size")
 
@@ -76,6 +80,10 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
     for kind, values in {"takes": interface.inputs, "gives": interface.outputs}.items():
         for name, axes in values.items():
             print(f"  {kind} {name}: {' x '.join(map(str, axes))}")
+    if not is_rgb(bands):
+        image = interface.describe_image()
+        divided = f" divided by {image['divide_by']}" * (image["divide_by"] != 1)
+        print(f"image holds the files' values{divided}, as {image['dtype']}.")
     if trained_size:
         print(
             "The model was trained on images resized to {}x{}: do the same.".format(*trained_size)
@@ -109,14 +117,24 @@ def _images(interface: Interface, saved: Checkpoint, options: Config) -> list[Ca
         if model.task == "generation":
             raise UserError("The generator takes no images. Leave out input=.")
         files = without_predictions(find_images(str(options["input"]))).files
-        readers = [functools.partial(read_image, file) for file in files]
+        bands = checkpoint.bands_of(saved)
+        files = _spread(files, options["max_images"])
+        readers = [
+            functools.partial(read_as, file, page, bands)
+            for file in files
+            for page in range(describe(file).pages if bands and not bands.paged else 1)
+        ]
     elif options["int8"]:
         split = _training_split(saved, options["data"])
         readers = [functools.partial(split.image, index) for index in range(len(split))]
     else:
         return []
-    count = min(len(readers), options["max_images"])
-    return [readers[k * len(readers) // count] for k in range(count)]
+    return _spread(readers, options["max_images"])
+
+
+def _spread(items: Sequence[Item], most: int) -> list[Item]:
+    count = min(len(items), most)
+    return [items[k * len(items) // count] for k in range(count)]
 
 
 def _training_split(saved: Checkpoint, changes: Config) -> MaskedImages:
@@ -134,10 +152,11 @@ def _training_split(saved: Checkpoint, changes: Config) -> MaskedImages:
 def _as_batch(interface: Interface, image: Tensor, trained_size: list[int] | None) -> Batch:
     batch = interface.shape.batch or 1
     if size := interface.shape.size or trained_size:
-        image = TF.resize(image, list(size))
+        image = resized(image, size)
     most = MAX_PIXELS // batch
     image = shrunk(image, most if size else min(most, MAX_IMAGE_PIXELS))
-    image = in_channels(image, interface.model.arguments.get("channels", 3))
+    if interface.model.task != "segmentation":
+        image = in_channels(image, interface.channels)
     return interface.from_images(image.expand(batch, -1, -1, -1))
 
 
@@ -149,6 +168,8 @@ def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
         "class_colours": saved["data"].get("class_colours", []),
         "trained_size": saved["task"]["arguments"].get("size"),
     }
+    if model.task != "generation":
+        facts["image"] = interface.describe_image()
     names = {"model": model.name, "task": model.task, "data": saved["data"]["name"]}
     return names | {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
 

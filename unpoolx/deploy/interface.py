@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from unpoolx.data.bands import RGB, Bands, as_floats, full_scale
 from unpoolx.errors import UserError
 from unpoolx.models.generator import TRANSFORM
+from unpoolx.models.normalise import black_and_white
 from unpoolx.models.registry import Model
 from unpoolx.ops.fused.setting import fusion
 
@@ -30,23 +32,32 @@ def as_tuple(outputs: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
 class Interface(nn.Module):
     """`model` with named inputs and outputs.
 
-    `end_to_end` makes a segmentation model take a decoder's bytes and give class indices.
+    `end_to_end` makes a segmentation model take a file's own values and give class indices.
     """
 
-    def __init__(self, model: Model, shape: Shape, end_to_end: bool = False) -> None:
+    def __init__(
+        self, model: Model, shape: Shape, end_to_end: bool = False, bands: Bands | None = None
+    ) -> None:
         super().__init__()
         if end_to_end and model.task != "segmentation":
             raise UserError(f"end_to_end is for segmentation, not {model.name}. Leave it out.")
         if shape.size and model.task == "generation":
             raise UserError("The generator's size is set in training. Leave out size=.")
         self.model, self.shape, self.end_to_end = model, shape, end_to_end
+        self.bands = bands or RGB
+        self.channels = self.bands.channels
+        if model.task != "segmentation":
+            self.channels = model.arguments["channels"]
+        self.scale = full_scale(self.bands.dtype)
+        is_whole = end_to_end and self.scale > 1
+        self.dtype: torch.dtype = getattr(torch, self.bands.dtype if is_whole else "float32")
         self.inputs, self.outputs = self._axes()
         self.eval()
 
     def _axes(self) -> tuple[dict[str, Axes], dict[str, Axes]]:
         batch, size = self.shape.batch or "batch", self.shape.size or ("height", "width")
         arguments = self.model.arguments
-        classes, channels = arguments["num_classes"], arguments.get("channels", 3)
+        classes, channels = arguments["num_classes"], self.channels
         outputs: dict[str, Axes]
         if self.model.task == "generation":
             widths = {"identity": classes, "view": 2, "transform": len(TRANSFORM)}
@@ -58,7 +69,7 @@ class Interface(nn.Module):
             outputs = {"reconstruction": image} if arguments.get("reconstruct", True) else {}
             return {"image": image}, outputs | ({"logits": (batch, classes)} if classes else {})
         if self.end_to_end:
-            return {"image": (batch, *size, 3)}, {"classes": (batch, *size)}
+            return {"image": (batch, *size, channels)}, {"classes": (batch, *size)}
         return {"image": image}, {"logits": (batch, classes, *size)}
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -67,7 +78,7 @@ class Interface(nn.Module):
             outputs = tuple(getattr(details, name) for name in self.outputs)
             return outputs if len(outputs) > 1 else outputs[0]
         if self.end_to_end:
-            return self.model(inputs[0].permute(0, 3, 1, 2).float() / 255).argmax(1).byte()
+            return self.model(inputs[0].permute(0, 3, 1, 2).float() / self.scale).argmax(1).byte()
         return self.model(*inputs)
 
     @torch.no_grad()
@@ -82,17 +93,30 @@ class Interface(nn.Module):
         return True
 
     def from_images(self, images: Tensor) -> dict[str, Tensor]:
-        """The inputs for uint8 images, N x C x H x W."""
+        """The inputs for a batch of images as `MaskedImages.image` gives them."""
+        if not self.end_to_end:
+            return {"image": as_floats(images)}
+        if images.is_floating_point() and self.scale > 1:
+            images = (images.nan_to_num().clamp(0, 1) * self.scale).round().to(self.dtype)
+        return {"image": images.permute(0, 2, 3, 1).contiguous()}
+
+    def describe_image(self) -> dict[str, object]:
+        """What the file's `image` is, for its metadata."""
         return {
-            "image": images.permute(0, 2, 3, 1).contiguous() if self.end_to_end else images / 255
+            "channels": self.channels,
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "trained_dtype": self.bands.dtype,
+            "divide_by": 1 if self.end_to_end else self.scale,
         }
 
     def example(self, batch: int, size: tuple[int, int], seed: int = 0) -> dict[str, Tensor]:
         """Generated inputs, of these sizes where they are dynamic."""
         batch, random = self.shape.batch or batch, torch.Generator().manual_seed(seed)
         if self.model.task != "generation":
-            shape = (batch, self.model.arguments.get("channels", 3), *(self.shape.size or size))
-            return self.from_images(_patchwork(shape, random))
+            images = _patchwork((batch, self.channels, *(self.shape.size or size)), random)
+            if statistics := self.model.arguments.get("band_statistics"):
+                images = torch.lerp(*black_and_white(statistics), images / 255)
+            return self.from_images(images)
         classes = self.model.arguments["num_classes"]
         chosen = torch.randint(classes, (batch,), generator=random)
         return {

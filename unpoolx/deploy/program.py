@@ -41,9 +41,8 @@ def capture(interface: Interface) -> ExportedProgram:
 
 def _blank(interface: Interface, size: tuple[int, int]) -> tuple[Tensor, ...]:
     sizes: dict[int | str, int] = {"batch": 2, "height": size[0], "width": size[1]}
-    dtype = torch.uint8 if interface.end_to_end else torch.float32
     shapes = ([int(sizes.get(axis, axis)) for axis in axes] for axes in interface.inputs.values())
-    return tuple(torch.zeros(shape, dtype=dtype) for shape in shapes)
+    return tuple(torch.zeros(shape, dtype=interface.dtype) for shape in shapes)
 
 
 def upper_bounds(program: ExportedProgram) -> dict[int, int]:

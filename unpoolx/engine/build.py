@@ -66,7 +66,8 @@ def build_model(config: Config, task: Task) -> Model:
     chosen = {"decoder": decoder if arguments(decoder) else decoder["name"]}
     decided = task.model_arguments()
     if "**" not in taken or "num_classes" in taken:  # or else it hands them all to another model
-        decided = {key: value for key, value in decided.items() if key in taken}
+        known = {*taken, "band_statistics"}  # which `create` takes for any model
+        decided = {key: value for key, value in decided.items() if key in known}
         if "decoder" not in taken and chosen["decoder"] == DEFAULT_DECODER:
             chosen = {}
         elif "decoder" not in taken and "**" not in taken:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import models, weights
+from unpoolx.data.bands import Bands
 from unpoolx.data.source import Source
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
@@ -27,7 +28,7 @@ Checkpoint = dict[str, Any]
 
 def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
     """The weights, and all that it takes to use and score them. `task` is that section's config."""
-    task_arguments = dict(task)
+    task_arguments, bands = dict(task), getattr(source, "bands", None)
     return {
         "unpoolx_version": _version(),
         "model": {"name": model.name, "arguments": model.arguments},
@@ -38,8 +39,15 @@ def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
             "arguments": source.arguments,
             "class_names": [str(name) for name in source.class_names],
             "class_colours": [[*map(int, each)] for each in getattr(source, "class_colours", ())],
+            "bands": bands and bands._asdict(),
         },
     }
+
+
+def bands_of(checkpoint: Checkpoint) -> Bands | None:
+    """What the model was trained on. None is 8-bit RGB as a viewer shows it, all that 0.1 read."""
+    stored = checkpoint["data"].get("bands")
+    return Bands(**stored) if stored else None
 
 
 def _version() -> str | None:

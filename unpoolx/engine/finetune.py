@@ -1,7 +1,10 @@
 """Starting a model from another's weights."""
 
+from torch import Tensor
+
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError
+from unpoolx.models.normalise import adapted_filters, reverses_bands
 from unpoolx.models.registry import Model
 
 MAX_NAMED_LAYERS = 8
@@ -9,7 +12,8 @@ MAX_NAMED_LAYERS = 8
 
 def start_from(model: Model, checkpoint: Checkpoint) -> str:
     """Copy every layer that `checkpoint` has in the same shape, and say which start afresh."""
-    own, saved = model.state_dict(), checkpoint["weights"]
+    adapted = _adapted_first_layer(model, checkpoint)
+    own, saved = model.state_dict(), checkpoint["weights"] | adapted
     misfits = [key for key in own if key not in saved or saved[key].shape != own[key].shape]
     fresh = list(dict.fromkeys(map(_layer, misfits)))
     kept = {key: saved[key] for key in own if _layer(key) not in fresh}
@@ -20,13 +24,27 @@ def start_from(model: Model, checkpoint: Checkpoint) -> str:
             f"{theirs['arguments']}; choose that model and width."
         )
     model.load_state_dict(kept, strict=False)
+    note = "".join(f" {_layer(key)} was adapted to the images' bands." for key in adapted)
     if not fresh:
-        return "All layers were loaded."
+        return f"All layers were loaded.{note}"
     named = ", ".join(fresh[:MAX_NAMED_LAYERS])
     more = len(fresh) - MAX_NAMED_LAYERS
     return (
         f"Replaced, as new or of another shape: {named}{f' and {more} more' if more > 0 else ''}."
+        f"{note}"
     )
+
+
+def _adapted_first_layer(model: Model, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """The checkpoint's first filters, if they differ from the model's only in the bands."""
+    ours = model.arguments.get("in_channels", 3)
+    theirs = checkpoint["model"]["arguments"].get("in_channels", 3)
+    for key, weight in model.state_dict().items():
+        if ours != theirs and weight.ndim == 4 and weight.shape[1] == ours:
+            saved = checkpoint["weights"].get(key)
+            if saved is not None and saved.shape == (len(weight), theirs, *weight.shape[2:]):
+                return {key: adapted_filters(saved.to(weight), ours, reverses_bands(model))}
+    return {}
 
 
 def _layer(key: str) -> str:

@@ -1,5 +1,6 @@
 """Semantic segmentation: a class for every pixel."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -9,9 +10,12 @@ from torch import Tensor, nn
 
 from unpoolx.checks import check_choice, check_count, check_flag, check_whole
 from unpoolx.data.augment import Augmentation, pad_to, resize
+from unpoolx.data.bands import as_floats, is_rgb, shown
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
+from unpoolx.data.statistics import band_statistics
+from unpoolx.models.normalise import BandStatistics, black_and_white
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse, require, require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
@@ -65,6 +69,7 @@ class Segmentation(Task):
         self.label_stride, self.samples = label_stride, samples
         self.crop_kind, self.crop_size = crops, crop_size
         self.crops: ObjectCrops | None = None
+        self.levels: tuple[Tensor, Tensor] | None = None
         self.size, self.loss_mean, self.monitor = size, loss_mean, monitor
         self.weighting, self.enet_constant = class_weights, enet_constant
         self.scores_boundaries = boundary_f1
@@ -75,12 +80,18 @@ class Segmentation(Task):
         self.terms = [Loss("cross_entropy", self.weights)]  # evaluation needs no user's loss
 
     def model_arguments(self) -> dict[str, Any]:
-        return {"num_classes": self.num_classes}
+        bands = {"band_statistics": self._statistics} if self._statistics else {}
+        return {"num_classes": self.num_classes} | bands
+
+    @cached_property
+    def _statistics(self) -> BandStatistics | None:
+        return None if is_rgb(self.source.bands) else band_statistics(self.source.split("train"))
 
     def prepare_training(self) -> None:
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = [Loss(self.loss, self.weights)]
+        self.levels = black_and_white(self._statistics) if self._statistics else None
         if self.crop_kind is not None:
             names = [name.strip("_").lower() for name in self.source.class_names]
             background = names.index("background") if "background" in names else None
@@ -97,7 +108,7 @@ class Segmentation(Task):
             image, mask = split.image(index), split.mask(index)
             if self.size is not None:
                 image, mask = resize(image, mask, self.size)
-        image, mask = self.augment(image, mask)
+        image, mask = self.augment(image, mask, self.levels)
         return {"image": image, "mask": mask}
 
     def evaluation_sample(self, split: str, index: int) -> Tensors:
@@ -137,7 +148,7 @@ class Segmentation(Task):
         return {term.name: cast(float, count) for term in self.terms}
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
-        logits = self._thinned(model(batch["image"] / 255)).float()
+        logits = self._thinned(model(as_floats(batch["image"]))).float()
         mask = self._thinned(batch["mask"]).long()
         return {term.name: term(logits, mask, self._count) for term in self.terms}
 
@@ -150,7 +161,7 @@ class Segmentation(Task):
         tiled = TiledModel(cast(Model, model), self.tiling, self.samples)
         at_once = self.tiling.size**2 // max(images[0, 0].numel(), size.numel())
         if at_once:
-            parts = [tiled.segment_whole(part / 255, size) for part in images.split(at_once)]
+            parts = [tiled.segment_whole(as_floats(part), size) for part in images.split(at_once)]
         else:
             parts = [tiled.segment(image, size)[None] for image in images]
         planes = torch.cat(parts)
@@ -209,7 +220,8 @@ class Segmentation(Task):
         return pictures
 
     def references(self, batch: Tensors) -> Tensors:
-        image = TF.resize(batch["image"].cpu(), list(batch["mask"].shape[-2:]))
+        image = torch.stack([shown(each, self.source.bands) for each in batch["image"].cpu()])
+        image = TF.resize(image, list(batch["mask"].shape[-2:]))
         return {"image": image, "truth": colourise(batch["mask"], self.source.class_colours)}
 
     def outputs(self, model: nn.Module, batch: Tensors) -> Tensor:

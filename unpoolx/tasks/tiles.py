@@ -12,6 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unpoolx.checks import check_whole
+from unpoolx.data.bands import as_floats
 from unpoolx.limits import MAX_SIDE
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.decoders import Decoder
@@ -69,7 +70,7 @@ def pooling_grid(model: Model) -> int:
 
 @dataclass
 class TiledModel:
-    """Images are uint8, C x H x W."""
+    """Images are C x H x W, as `MaskedImages.image` gives them."""
 
     model: Model
     tiling: Tiling
@@ -99,7 +100,7 @@ class TiledModel:
         return self._planes(scores)
 
     def batch(self, image: Tensor) -> Tensor:
-        return image[None].to(next(self.model.parameters()).device) / 255
+        return as_floats(image[None].to(next(self.model.parameters()).device))
 
     @flushing_subnormals()
     def _scores(self, batch: Tensor) -> Tensor:
