@@ -40,7 +40,9 @@ def offer(server, folder, kind):
     return server.offer(packed.name, packed.read_bytes())
 
 
-@pytest.mark.parametrize("name", ["scenes", "camvid", "cityscapes", "voc", "sunrgbd"])
+@pytest.mark.parametrize(
+    "name", ["scenes", "camvid", "cityscapes", "voc", "sunrgbd", "crackforest", "drosophila_vnc"]
+)
 def test_the_config_holds_the_constructors_defaults(name):
     config = OmegaConf.create((files("unpoolx.configs") / "data" / f"{name}.yaml").read_text())
     arguments = OmegaConf.to_container(config)

@@ -75,6 +75,15 @@ def obtain(
     return layout.find(target)
 
 
+def require_labels(pairs: Sequence[tuple[Path, Path]], sha256: str) -> None:
+    """A `check` for GitHub's archives, which are built on demand and so have no fixed sum."""
+    digest = hashlib.sha256()
+    for _, label in pairs:
+        digest.update(label.read_bytes())
+    if digest.hexdigest() != sha256:
+        raise UserError("its labels differ from the published ones")
+
+
 def _is_filled(folder: Path) -> bool:
     return any(folder.glob("*"))
 

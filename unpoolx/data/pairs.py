@@ -1,5 +1,6 @@
 """Image and label files in pairs, as the public segmentation sets store them."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -33,6 +34,17 @@ def read_codes(path: Path) -> np.ndarray:
     return codes
 
 
+def read_matlab_codes(path: Path, struct: str, kind: str) -> np.ndarray:
+    """A label in the Berkeley format. `kind` says in an error what the file should be."""
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        codes: np.ndarray = loadmat(path)[struct][0]["Segmentation"][0]
+    except (OSError, ValueError, TypeError, LookupError, MatReadError, zlib.error) as error:
+        raise UserError(f"{path} is damaged, or is not {kind}. Restore it.") from error
+    return codes
+
+
 class FilePairs(MaskedImages):
     """`classes` maps each number that a label may hold to a class index or `VOID`."""
 
@@ -42,10 +54,10 @@ class FilePairs(MaskedImages):
         classes: Mapping[int, int],
         read_label: Callable[[Path], np.ndarray] = read_codes,
     ) -> None:
-        self.pairs, self.read_label = list(pairs), read_label
+        self.pairs, self.codes, self.read_label = list(pairs), list(classes), read_label
         self.table = np.full(257, -1, dtype=np.int16)  # the last entry stands for all outside 0-255
-        self.table[list(classes)] = list(classes.values())
         self.table[VOID] = VOID
+        self.table[list(classes)] = list(classes.values())
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -60,10 +72,12 @@ class FilePairs(MaskedImages):
         codes = self.read_label(label)
         mask = self.table[codes if codes.dtype == np.uint8 else codes.astype(int).clip(-1, 256)]
         if mask.min() < 0:
-            known = np.flatnonzero(self.table[:VOID] >= 0)
+            known = sorted(code for code in self.codes if code >= 0)
+            runs = known[-1] - known[0] < len(known)
+            allowed = f"run from {known[0]} to {known[-1]}" if runs else f"are {known}"
             raise UserError(
-                f"{label} holds the value {codes[mask < 0][0]}, but this set's labels run from "
-                f"{known[0]} to {known[-1]}. Restore the original file."
+                f"{label} holds the value {codes[mask < 0][0]}, but this set's labels "
+                f"{allowed}. Restore the original file."
             )
         height, width = image_size(image)
         if mask.shape != (height, width):
@@ -78,9 +92,13 @@ class CachedPairs(FilePairs):
     """For a split small enough to stay decoded: decoding can cost a third of an ENet step."""
 
     def __init__(
-        self, pairs: Sequence[Pair], classes: Mapping[int, int], size: tuple[int, int]
+        self,
+        pairs: Sequence[Pair],
+        classes: Mapping[int, int],
+        size: tuple[int, int],
+        read_label: Callable[[Path], np.ndarray] = read_codes,
     ) -> None:
-        super().__init__(pairs, classes)
+        super().__init__(pairs, classes, read_label)
         self._images, self._masks = ImageCache(len(pairs), (3, *size)), ImageCache(len(pairs), size)
 
     def image(self, index: int) -> Tensor:
@@ -136,6 +154,13 @@ def pair_up(images: Mapping[Key, Path], labels: Mapping[Key, Path], layout: Layo
         if alone := [path for key, path in files.items() if key not in others]:
             raise layout.error(f"Found no {partner} for {first_of(alone)}.")
     return [(path, labels[key]) for key, path in images.items()]
+
+
+def all_present(pairs: list[Pair], layout: Layout) -> list[Pair]:
+    """For a fixed split, whose scores would be of something else if a file were left out."""
+    if missing := [path for pair in pairs for path in pair if not path.is_file()]:
+        raise layout.error(f"{first_of(missing)} is missing.")
+    return pairs
 
 
 def first_of(paths: Sequence[Path]) -> str:

@@ -1,15 +1,21 @@
 """PASCAL VOC 2012 (Everingham et al.), and SBD's further training labels (Hariharan et al.)."""
 
 import re
-import zlib
 from pathlib import Path
 
 import numpy as np
-from scipy.io.matlab import MatReadError, loadmat
 from torchvision.datasets import SBDataset
 
 from unpoolx.data.download import Archive, obtain
-from unpoolx.data.pairs import FilePairs, Pair, WithheldTest, first_of, images_in, read_codes
+from unpoolx.data.pairs import (
+    FilePairs,
+    Pair,
+    WithheldTest,
+    first_of,
+    images_in,
+    read_codes,
+    read_matlab_codes,
+)
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import Colour, MaskedImages
 from unpoolx.errors import UserError
@@ -59,11 +65,7 @@ def palette_colour(index: int) -> Colour:
 def read_label(path: Path) -> np.ndarray:
     if path.suffix != ".mat":
         return read_codes(path)
-    try:
-        codes: np.ndarray = loadmat(path)["GTcls"][0]["Segmentation"][0]
-    except (OSError, ValueError, TypeError, LookupError, MatReadError, zlib.error) as error:
-        raise UserError(f"{path} is damaged, or is not an SBD class label. Restore it.") from error
-    return codes
+    return read_matlab_codes(path, "GTcls", "an SBD class label")
 
 
 def read_names(path: Path, layout: Layout) -> list[str]:

@@ -1,0 +1,2 @@
+name: crackforest
+root: null # default: download it to the cache

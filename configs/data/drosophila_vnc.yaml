@@ -1,0 +1,2 @@
+name: drosophila_vnc
+root: null # default: download it to the cache

@@ -1,0 +1,62 @@
+"""Serial sections of a Drosophila larva's ventral nerve cord, under the electron microscope.
+
+By Gerhard, Funke, Martel, Cardona and Fetter. Only their stack 1 has labels.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from unpoolx.data.download import Archive, obtain, require_labels
+from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, all_present
+from unpoolx.data.roots import Layout
+from unpoolx.data.source import MaskedImages, SegmentationSource
+from unpoolx.registry import register
+
+CLASSES = {
+    "intracellular": (0, 0, 0),
+    "membrane": (255, 255, 0),
+    "glia": (0, 128, 255),
+    "mitochondrion": (0, 192, 64),
+    "synapse": (255, 0, 64),
+}
+# Membranes are labelled by direction, which a flip would falsify.
+CODES = {255: 0, 0: 1, 32: 1, 64: 1, 96: 1, 128: 1, 159: 2, 191: 3, 223: 4}
+SIZE = (1024, 1024)
+
+SECTIONS = range(20)
+# In runs, since neighbouring sections resemble each other.
+SPLITS = {"train": SECTIONS[:14], "val": SECTIONS[14:16], "test": SECTIONS[16:]}
+
+LAYOUT = Layout(
+    "the Drosophila VNC sections",
+    markers=("labels/labels000000[01][0-9].png",),
+    description="stack1/raw/{00..19}.tif\nstack1/labels/labels000000{00..19}.png",
+)
+ARCHIVE = Archive(
+    "https://github.com/unidesigner/groundtruth-drosophila-vnc/archive/"
+    "4a5f051466d24d8dc1e855ab55658bb1b1dcd6bf.zip"
+)
+LABELS_SHA256 = "cfb04dc6ab207c6b95bacae43e54e7e697ca3cb3871cf00add16163edb43cee2"
+
+
+def list_pairs(folder: Path, sections: Iterable[int]) -> list[Pair]:
+    pairs = [(folder / f"raw/{n:02}.tif", folder / f"labels/labels{n:08}.png") for n in sections]
+    return all_present(pairs, LAYOUT)
+
+
+def check_download(folder: Path) -> None:
+    require_labels(list_pairs(folder, SECTIONS), LABELS_SHA256)
+
+
+@register("data", "drosophila_vnc")
+class DrosophilaVNC(SegmentationSource):
+    note = "All splits are sections of one stack, so scores say little about other specimens."
+
+    def __init__(self, root: str | None = None) -> None:
+        self.root = root
+        self.class_names, self.class_colours = list(CLASSES), list(CLASSES.values())
+
+    def open_split(self, name: str) -> MaskedImages:
+        folder = obtain(self.root, "drosophila_vnc", LAYOUT, [ARCHIVE], check_download)
+        pairs = list_pairs(folder, SPLITS[name])
+        return CachedPairs(pairs, CODES, SIZE) if name == "train" else FilePairs(pairs, CODES)
