@@ -19,7 +19,7 @@ def names() -> list[str]:
     return registry.names("data")
 
 
-def create(name: str, /, **arguments: Any) -> Source:
+def create(name: str, **arguments: Any) -> Source:
     """Open a data set. The arguments are the keys of its config, and plain values."""
     if "root" not in registry.keywords("data", name) and arguments.get("root") is None:
         arguments.pop("root", None)  # the commands that read a checkpoint offer it to every set
