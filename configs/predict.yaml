@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 checkpoint: null # a file, a run folder, or the name of shipped weights
-input: null # an image, a folder of them, or a glob pattern
+input: null # an image, a stack, a GeoTIFF or a video; a folder of them, or a glob pattern
 out: predictions # a folder
 size: auto # [height, width] that the model sees; auto is as in training, null the image's own
 tile: 1536 # an image of more pixels than this squared is cut into tiles of this side

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .geometry import Geometry, span
 
@@ -48,7 +47,7 @@ def padded(x: Tensor, geometry: Geometry, value: float) -> Tensor:
             after
             for after in (0, before, reach - 1)
             if isinstance(after, int)
-            and statically_known_true((size + before + after - reach) // stride + 1 >= count)
+            and _surely((size + before + after - reach) // stride + 1 >= count)
         )
         margins.append((before, next(enough, reach - 1)))
     return _pad(x, margins, value)
@@ -62,7 +61,7 @@ def fitted(x: Tensor, size: Sequence[int], start: Sequence[int] | None = None) -
 
 def _pad(x: Tensor, margins: list[tuple[int, int]], value: float) -> Tensor:
     flat = [margin for pair in reversed(margins) for margin in pair]
-    return x if all(statically_known_true(n == 0) for n in flat) else F.pad(x, flat, value=value)
+    return x if all(_surely(n == 0) for n in flat) else F.pad(x, flat, value=value)
 
 
 def _convolve(x: Tensor, geometry: Geometry, transposed: bool) -> Tensor:
@@ -73,3 +72,10 @@ def _convolve(x: Tensor, geometry: Geometry, transposed: bool) -> Tensor:
     return torch.convolution(
         x, one_hot, None, geometry.stride, zeros, geometry.dilation, transposed, zeros, 1
     )
+
+
+def _surely(condition: bool) -> bool:
+    """Whether it holds for all sizes. The import is here because it loads SymPy, slowly."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)

@@ -14,6 +14,10 @@ from unpoolx.errors import UserError
 MAX_NAME_BYTES = 255
 
 
+class WriteError(UserError):
+    """Unlike a file that cannot be read, it would befall the next file too."""
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on disk."""
@@ -52,9 +56,9 @@ def _written_aside(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
-def write_error(path: Path, cause: OSError) -> UserError:
+def write_error(path: Path, cause: OSError) -> WriteError:
     is_full = cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return UserError(
+    return WriteError(
         f"Could not write {path}: {cause.strerror or cause}. What was saved before is unharmed. "
         f"{'Free some space, or choose' if is_full else 'Choose'} another place."
     )

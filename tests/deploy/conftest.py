@@ -7,7 +7,9 @@ import torch
 from torch import nn
 
 from unpoolx import models
+from unpoolx.data.bands import Bands
 from unpoolx.engine import checkpoint
+from unpoolx.models.normalise import black_and_white
 
 NAMES = ["sky", "Straße", "road, wet", "$x_1$ <b>"]
 COLOURS = [[10, 120, 250], [200, 0, 0], [90, 90, 90], [0, 255, 0]]
@@ -30,7 +32,9 @@ def lively():
         for norm in norms:
             norm.momentum, norm.eps = None, max(norm.eps, 1e-5)
         if norms:
-            model(torch.rand(4, 3, 64, 64))
+            statistics = arguments.get("band_statistics")
+            images = torch.rand(4, len(statistics["mean"]) if statistics else 3, 64, 64)
+            model(torch.lerp(*black_and_white(statistics), images) if statistics else images)
         return model.eval()
 
     return make
@@ -40,8 +44,9 @@ def lively():
 def saved_as():
     """Writes a model as a checkpoint of the four classes above."""
 
-    def write(path, model, data="scenes", data_arguments=None, **task):
+    def write(path, model, data="scenes", data_arguments=None, bands=None, **task):
         about = {"class_names": NAMES, "class_colours": COLOURS}
+        about |= {"bands": bands._asdict()} if bands else {}
         content = {
             "model": {"name": model.name, "arguments": model.arguments},
             "weights": checkpoint.plain_weights(model),
@@ -52,3 +57,32 @@ def saved_as():
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def segnet(lively, saved_as, tmp_path_factory):
+    """A checkpoint as release 0.1 wrote them, for 8-bit RGB."""
+    model = lively("segnet_basic", num_classes=4, width=0.125)
+    return saved_as(tmp_path_factory.mktemp("model") / "best.pt", model)
+
+
+@pytest.fixture(scope="session")
+def trained_on(lively, saved_as, tmp_path_factory):
+    """Makes a checkpoint for the bands of these H x W x C pixels, and its classes for them."""
+
+    @torch.no_grad()
+    def make(pixels, paged=False):
+        values = pixels.astype("float32") / {"uint8": 255, "uint16": 65535}.get(
+            pixels.dtype.name, 1
+        )
+        image = torch.from_numpy(values).permute(2, 0, 1)
+        known = image.flatten(1)[:, image.isfinite().all(0).flatten()]
+        statistics = {"mean": known.mean(1).tolist(), "std": known.std(1).tolist()}
+        model = lively("segnet_basic", num_classes=4, width=0.125, band_statistics=statistics)
+        bands = Bands(len(image), pixels.dtype.name, paged)
+        path = saved_as(tmp_path_factory.mktemp("model") / "best.pt", model, bands=bands)
+        classes = model(image[None]).argmax(1)[0].byte().numpy()
+        assert len(set(classes.flat)) > 1
+        return path, classes
+
+    return make

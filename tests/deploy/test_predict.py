@@ -16,12 +16,6 @@ from unpoolx.deploy.overlay import overlay, with_palette
 from unpoolx.tasks.tiles import Tiling
 
 
-@pytest.fixture(scope="module")
-def segnet(lively, saved_as, tmp_path_factory):
-    model = lively("segnet_basic", num_classes=4, width=0.125)
-    return saved_as(tmp_path_factory.mktemp("model") / "best.pt", model)
-
-
 def photo(path, height=21, width=34):
     """Saves noise, and returns what the file holds."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ COMMANDS = {
     "train": "train a model, or resume a run",
     "eval": "score a checkpoint",
     "compare": "train a model with several decoders and seeds, and tabulate them",
-    "predict": "segment or reconstruct image files",
+    "predict": "segment images, stacks, maps and videos, or reconstruct images",
     "render": "draw a generator's object from one view, or as a turntable",
     "export": "write a model as ONNX, or as a torch.export program",
     "check-data": "check a segmentation data set, and count its classes",

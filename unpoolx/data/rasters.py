@@ -1,7 +1,7 @@
 """Read any image file at full depth: every page, with all its bands, in the file's own type."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from unpoolx.errors import UserError, import_extra
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
 MAX_VALUES = 4 * MAX_PIXELS  # of a page, over all its bands
+SLAB_VALUES = 1 << 26  # of a volume, that are read at a time
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OWN_MODES = ("L", "LA", "RGB", "RGBA", "F")  # and those of whole numbers, which start with I
@@ -56,7 +57,7 @@ def describe(path: str | Path) -> Raster:
 def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
     """With `codes`, as for a mask, a palette image gives its indices and not its colours."""
     if is_volume(path):
-        return _slice(path, page)
+        return next(_slices(path, range(page, page + 1)))
     if is_tiff(path):
         from unpoolx.data import tiff
 
@@ -67,6 +68,12 @@ def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
             return from_pillow(image, codes)
         turned = orientation(image)
         return Page(upright(deep, turned), deep.shape[2] in (2, 4), None, turned)
+
+
+def read_pages(path: str | Path) -> Iterator[Page]:
+    """All of them in turn, without unpacking a compressed volume anew for each slice."""
+    numbers = range(describe(path).pages)
+    return _slices(path, numbers) if is_volume(path) else (read_page(path, k) for k in numbers)
 
 
 def from_pillow(image: Image.Image, codes: bool = False) -> Page:
@@ -137,7 +144,7 @@ def open_volume(path: str | Path) -> Any:
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
     with naming_faults(path, faults):
         volume = nibabel.load(path)
-    if not 2 <= volume.ndim <= 4 or volume.get_data_dtype().kind not in "uif":
+    if not 2 <= volume.ndim <= 4 or 0 in volume.shape or volume.get_data_dtype().kind not in "uif":
         raise UserError(
             f"{path} is a NIfTI volume of the shape {volume.shape} and the type "
             f"{volume.get_data_dtype()}. Save it with real numbers on two to four axes."
@@ -150,10 +157,14 @@ def _volume_dtype(volume: Any) -> np.dtype:
     return np.dtype(np.float32) if is_scaled else volume.get_data_dtype().newbyteorder("=")
 
 
-def _slice(path: str | Path, page: int) -> Page:
+def _slices(path: str | Path, numbers: range) -> Iterator[Page]:
     volume = open_volume(path)
     width, height, _, bands = (*volume.shape, 1, 1)[:4]
     require_page_size(path, (height, width, bands))
-    with naming_faults(path, (zlib.error,)):
-        values = volume.dataobj[:, :, page] if volume.ndim > 2 else volume.dataobj[:]
-    return Page(upright(np.atleast_3d(values).astype(_volume_dtype(volume)), 5))
+    at_once = max(SLAB_VALUES // (height * width * bands), 1)
+    for start in numbers[::at_once]:
+        wanted = slice(start, min(start + at_once, numbers.stop))
+        with naming_faults(path, (zlib.error,)):
+            slab = volume.dataobj[:, :, wanted] if volume.ndim > 2 else volume.dataobj[:]
+        for values in np.moveaxis(slab.reshape(width, height, -1, bands), 2, 0):
+            yield Page(upright(values.astype(_volume_dtype(volume)), 5))

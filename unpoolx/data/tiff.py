@@ -2,8 +2,9 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from unpoolx.errors import UserError
 
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+_POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
+_WORLD_FILES = (".tfw", ".TFW", ".tifw", ".tiffw", ".wld")
 _DAMAGE = (RuntimeError, IndexError, KeyError, TypeError, ZeroDivisionError)
 
 
@@ -68,6 +71,31 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
     return Page(upright(pixels, series.orientation), series.alpha, series.no_data)
 
 
+def is_georeferenced(path: Path) -> bool:
+    """By its own tags, or by a world file or GDAL's notes beside it."""
+    with _opened(path) as file:
+        if any(code in file.pages.first.tags for code in _POSITION_TAGS):
+            return True
+    with suppress(OSError):
+        if any(path.with_suffix(suffix).is_file() for suffix in _WORLD_FILES):
+            return True
+        with path.with_name(f"{path.name}.aux.xml").open("rb") as notes:
+            return re.search(rb"<(GeoTransform|GCPList)", notes.read(1 << 20)) is not None
+    return False
+
+
+def is_one_raster(path: Path) -> bool:
+    """Whether the first IFD, which is all that GDAL opens, holds the whole of the file's image."""
+    series, *others = _layout(path)
+    with _opened(path) as file:
+        return not others and file.pages.first.size == math.prod(series.shape)
+
+
+def software(path: Path) -> str:
+    with _opened(path) as file:
+        return file.pages.first.software
+
+
 def _values(path: Path, series: _Series, page: int) -> tuple[np.ndarray, list[str]]:
     """One page, with its axes in the file's order."""
     sizes = dict(enumerate(series.shape))
@@ -106,7 +134,9 @@ def _layout(path: Path) -> list[_Series]:
 def _walk(path: Path, _changed: int, _size: int) -> list[_Series]:
     with _opened(path) as file:
         found = file.series
-        if len(found) > 1 and found[0].kind == "generic":  # sorted by size, which loses the order
+        is_sorted = len(found) > 1 and found[0].kind == "generic"  # by size, which loses the order
+        is_part = file.is_ome and len(file.pages) == 1  # its header may list other files' planes
+        if is_sorted or is_part:
             pages = (page.aspage() for page in file.pages)
             found = [tifffile.TiffPageSeries([p], p.shape, p.dtype, p.axes) for p in pages]
         # A series that is marked so is a preview, or says where the image has no data.

@@ -12,9 +12,8 @@ from tqdm import tqdm
 
 from unpoolx import data
 from unpoolx.checks import check_choice
-from unpoolx.data.bands import is_rgb, read_as
+from unpoolx.data.bands import is_rgb
 from unpoolx.data.images import resized
-from unpoolx.data.rasters import describe
 from unpoolx.data.source import MaskedImages
 from unpoolx.deploy import program
 from unpoolx.deploy.agreement import agreement
@@ -22,6 +21,7 @@ from unpoolx.deploy.inference import in_channels, shrunk
 from unpoolx.deploy.inputs import find_images
 from unpoolx.deploy.interface import Interface, Runner, Shape
 from unpoolx.deploy.outputs import without_predictions
+from unpoolx.deploy.reading import Reader
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.checkpoint import Checkpoint
@@ -117,12 +117,11 @@ def _images(interface: Interface, saved: Checkpoint, options: Config) -> list[Ca
         if model.task == "generation":
             raise UserError("The generator takes no images. Leave out input=.")
         files = without_predictions(find_images(str(options["input"]))).files
-        bands = checkpoint.bands_of(saved)
-        files = _spread(files, options["max_images"])
+        reader = Reader(saved)
         readers = [
-            functools.partial(read_as, file, page, bands)
-            for file in files
-            for page in range(describe(file).pages if bands and not bands.paged else 1)
+            functools.partial(reader.image, file, page)
+            for file in _spread(files, options["max_images"])
+            for page in range(reader.count_pages(file))
         ]
     elif options["int8"]:
         split = _training_split(saved, options["data"])

@@ -1,4 +1,4 @@
-"""Runs a model on one image of any size, in bounded memory. Images are uint8, C x H x W."""
+"""Runs a model on one image of any size, as `Reader` gives it, in bounded memory."""
 
 import math
 from collections.abc import Sequence

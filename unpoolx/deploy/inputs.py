@@ -2,16 +2,22 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from unpoolx.data.images import IMAGE_SUFFIXES
+from unpoolx.data.rasters import VOLUME_SUFFIXES
 from unpoolx.data.roots import is_litter
 from unpoolx.errors import UserError
 
 MAX_FILES = 1_000_000  # looked at, so that an input like / is refused
+STILL_SUFFIXES = IMAGE_SUFFIXES | set(VOLUME_SUFFIXES)
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}
+    | {".ts", ".webm", ".wmv"}
+)
 
 
 class Inputs(NamedTuple):
@@ -20,7 +26,12 @@ class Inputs(NamedTuple):
     passed_over: Sequence[Path] = ()  # for their suffix
 
 
-def find_images(given: str) -> Inputs:
+def suffix_of(file: Path) -> str:
+    """In lower case, and with both parts of .nii.gz."""
+    return ".nii.gz" if file.name.lower().endswith(".nii.gz") else file.suffix.lower()
+
+
+def find_images(given: str, suffixes: Collection[str] = STILL_SUFFIXES) -> Inputs:
     """A named file is taken whatever its suffix. Folders are searched all the way down."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown ~user)
     if path.is_dir():
@@ -39,9 +50,9 @@ def find_images(given: str) -> Inputs:
     files = list(islice(found, MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise UserError(f"{path} has more than {MAX_FILES:,} files. Give a part of it at a time.")
-    images = {file for file in files if file.suffix.lower() in IMAGE_SUFFIXES or file.is_dir()}
+    images = {file for file in files if suffix_of(file) in suffixes or file.is_dir()}
     if not images:
-        raise UserError(f"{nothing}. Images end in {', '.join(sorted(IMAGE_SUFFIXES))}.")
+        raise UserError(f"{nothing}. Their names end in {', '.join(sorted(suffixes))}.")
     return Inputs(base, sorted(images), sorted(set(files) - images))
 
 

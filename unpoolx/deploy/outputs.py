@@ -1,21 +1,26 @@
 """Names and writes predictions, so that none takes the place of another or of a user's file."""
 
+import gzip
 import json
 import os
+import re
 import unicodedata
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from unpoolx.deploy.inputs import Inputs
+from unpoolx.data.rasters import is_volume
+from unpoolx.deploy.inputs import VIDEO_SUFFIXES, Inputs, suffix_of
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
 
-SIGNATURE = "unpoolx predict"  # in each PNG's Software field: only such a file is ever replaced
+SIGNATURE = "unpoolx predict"  # in each output's metadata: only such a file is ever replaced
 
 
 def write_png(path: Path, image: Image.Image) -> None:
@@ -28,14 +33,34 @@ def write_png(path: Path, image: Image.Image) -> None:
 
 
 def is_prediction(path: Path) -> bool:
-    try:
-        if path.suffix != ".png" or not path.is_file():  # a pipe can be read only once
+    signature = SIGNATURE.encode()
+    with suppress(OSError, EOFError, zlib.error, UserError):
+        if not path.is_file():  # a pipe can be read only once
             return False
-        with path.open("rb") as file:
-            start = file.read(2048)  # the text comes first, or after the palette
-    except OSError:
-        return False
-    return start.startswith(b"\x89PNG") and f"tEXtSoftware\0{SIGNATURE}".encode() in start
+        if path.suffix == ".tif":
+            from unpoolx.data import tiff
+
+            return tiff.software(path) == SIGNATURE
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            if path.suffix == ".mp4":  # its comment comes last
+                file.seek(max(path.stat().st_size - 2048, 0))
+                return re.search(rb"\xa9cmt.{16}" + signature, file.read(), re.DOTALL) is not None
+            start = file.read(2048)
+        if is_volume(path):  # `descrip`, in the header of NIfTI-1 or of NIfTI-2
+            return any(start.startswith(signature + b"\0", offset) for offset in (148, 240))
+        # The text comes first, or after the palette.
+        is_png = path.suffix == ".png" and start.startswith(b"\x89PNG")
+        return is_png and b"tEXtSoftware\0" + signature in start
+    return False
+
+
+def frame_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:06}.png"
+
+
+def frames_in(folder: Path) -> list[Path]:
+    """The files that are named as `frame_path` names them."""
+    return sorted(each for each in folder.glob("*.png") if re.fullmatch("[0-9]{6,}", each.stem))
 
 
 def without_predictions(inputs: Inputs) -> Inputs:
@@ -44,25 +69,37 @@ def without_predictions(inputs: Inputs) -> Inputs:
     return inputs._replace(files=files or inputs.files)
 
 
-def output_names(inputs: Inputs, subfolders: Sequence[str]) -> list[Path]:
-    """Each input's PNG, relative to the output folder and to each of its `subfolders`.
+def output_paths(inputs: Inputs, suffixes: Sequence[Mapping[str, str]]) -> list[dict[str, Path]]:
+    """For each input, its output in each subfolder that its `suffixes` name.
 
-    Inputs that share a stem keep their suffix, as in a.jpg.png. Any clash after that is numbered.
+    Images that share a stem keep their suffix, as in a.jpg.png, and so do videos and volumes among
+    themselves. Any clash after that is numbered.
     """
     relative = [file.relative_to(inputs.base) for file in inputs.files]
     relative = [Path(*(part for part in path.parts if part != "..")) for path in relative]
-    stems = Counter(_key(path.with_suffix("")) for path in relative)
-    stems_kept = [p.stem if stems[_key(p.with_suffix(""))] == 1 else p.name for p in relative]
+    stems = Counter(map(_stem_key, relative))
     folders = {folder for path in relative for folder in path.parents}
-    names, taken = [], {_key(Path(sub, folder)) for sub in subfolders for folder in folders}
-    for path, stem in zip(relative, stems_kept, strict=True):
-        name, number = path.with_name(f"{stem}.png"), 1
-        while not taken.isdisjoint(keys := [_key(Path(sub, name)) for sub in subfolders]):
-            number += 1
-            name = path.with_name(f"{stem}.{number}.png")
-        taken.update(keys)
-        names.append(name)
-    return names
+    subfolders = {sub for own in suffixes for sub in own}
+    paths, taken = [], {_key(Path(sub, folder)) for sub in subfolders for folder in folders}
+    for path, own in zip(relative, suffixes, strict=True):
+        stem = _stem(path) if stems[_stem_key(path)] == 1 else path.name
+        for number in count(1):
+            name = f"{stem}.{number}" if number > 1 else stem
+            targets = {sub: Path(sub, path.parent, name + suffix) for sub, suffix in own.items()}
+            if taken.isdisjoint(map(_key, targets.values())):
+                break
+        taken.update(map(_key, targets.values()))
+        paths.append(targets)
+    return paths
+
+
+def _stem(path: Path) -> str:
+    stem = path.name[: len(path.name) - len(suffix_of(path))]
+    return stem if stem.strip(".") else path.name  # a video's folder must not be ".."
+
+
+def _stem_key(path: Path) -> tuple[str, bool, bool]:
+    return _key(path.parent / _stem(path)), suffix_of(path) in VIDEO_SUFFIXES, is_volume(path)
 
 
 def _key(path: Path) -> str:

@@ -21,14 +21,21 @@ def with_palette(classes: Image.Image, colours: Colours) -> Image.Image:
 
 
 def overlay(
-    image: Image.Image, classes: Image.Image, names: Sequence[str], opacity: float
+    image: Image.Image,
+    classes: Image.Image,
+    names: Sequence[str],
+    opacity: float,
+    every_class: bool = False,
 ) -> Image.Image:
-    """The classes (a palette image) over `image`, and below it a legend of those that occur."""
+    """The classes (a palette image) over `image`, and below it a legend of those that occur.
+
+    A legend of `every_class` keeps the pages of a stack or the frames of a video alike.
+    """
     width = max(image.width, MIN_WIDTH)
     em = min(max(width // 48, 11), 96)
     font = ImageFont.truetype(FONT, em)
     areas = classes.histogram()
-    shown = {k: _caption(k, name) for k, name in enumerate(names) if areas[k]}
+    shown = {k: _caption(k, name) for k, name in enumerate(names) if areas[k] or every_class}
 
     entries: list[tuple[int, str, int, int]] = []
     x, y = em // 2, image.height + em // 2

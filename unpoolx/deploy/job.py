@@ -1,0 +1,75 @@
+"""Predicting on one file. This is an image's way, which the other kinds of file vary."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from unpoolx.deploy.outputs import write_png
+from unpoolx.deploy.painter import Painter
+from unpoolx.errors import UserError
+
+Sink = Callable[[Image.Image], object]  # takes an output's pictures in turn
+Targets = Mapping[str, Path]  # by output folder
+
+MAX_RESULT_PIXELS = 1 << 32  # that are returned in memory, of one file
+
+
+@dataclass
+class Job:
+    file: Path
+    painter: Painter
+    labels: list[str] = field(default_factory=list)  # a classifier's, of the images written
+
+    noun: ClassVar[str] = "image"
+    is_series: ClassVar[bool] = False
+
+    def suffixes(self) -> dict[str, str]:
+        return {folder: self.suffix(folder) for folder in self.painter.folders}
+
+    def suffix(self, folder: str) -> str:
+        return ".png"
+
+    def claims(self, targets: Targets) -> list[Path]:
+        """The files that `write` may replace."""
+        return list(targets.values())
+
+    def images(self) -> Iterable[Tensor]:
+        return self.painter.reader.pages(self.file)
+
+    def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
+        return nullcontext(partial(write_png, path))
+
+    def write(self, targets: Targets) -> None:
+        painter, sinks = self.painter, {}
+        with ExitStack() as stack:
+            for image in self.images():
+                for folder, picture in painter.pictures(image, self.is_series).items():
+                    if folder not in sinks:  # not before, so that a refused file leaves no folder
+                        sinks[folder] = stack.enter_context(self.sink(folder, targets[folder]))
+                    sinks[folder](picture)
+                if painter.classifies:
+                    self.labels.append(painter.names[painter.predictor.classify(image)])
+
+    def result(self) -> Any:
+        """A series gives one array, or a list if its images differ in size."""
+        results, pixels = [], 0
+        for image in self.images():
+            self.require_room(pixels := pixels + image[0].numel())
+            results.append(self.painter.result(image))
+        if not self.is_series:
+            return results[0]
+        return np.stack(results) if len(set(map(np.shape, results))) == 1 else results
+
+    def require_room(self, pixels: int) -> None:
+        if pixels > MAX_RESULT_PIXELS:
+            raise UserError(
+                f"{self.file} has more than the {MAX_RESULT_PIXELS:,} pixels that are returned as "
+                "an array. Give out=FOLDER."
+            )

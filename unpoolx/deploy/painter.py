@@ -1,0 +1,60 @@
+"""What a model makes of one image: an array for Python, or a picture for each output folder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from unpoolx.data.images import to_pil_image
+from unpoolx.deploy.inference import Predictor
+from unpoolx.deploy.overlay import Colours, overlay, with_palette
+from unpoolx.deploy.reading import Reader
+
+MAIN, OVERLAYS, UNCERTAINTY = "", "overlays", "uncertainty"  # the folders of the output
+
+
+@dataclass
+class Painter:
+    predictor: Predictor
+    reader: Reader
+    colours: Colours
+    overlays: bool
+    opacity: float
+
+    @property
+    def names(self) -> list[str]:
+        return self.predictor.model.class_names
+
+    @property
+    def segments(self) -> bool:
+        return self.predictor.model.task == "segmentation"
+
+    @property
+    def classifies(self) -> bool:
+        return not self.segments and self.predictor.model.arguments["num_classes"] > 0
+
+    @property
+    def folders(self) -> list[str]:
+        if not self.segments:
+            return [MAIN] if self.predictor.model.arguments.get("reconstruct", True) else []
+        wanted = {MAIN: True, OVERLAYS: self.overlays, UNCERTAINTY: self.predictor.is_sampling}
+        return [folder for folder, is_wanted in wanted.items() if is_wanted]
+
+    def result(self, image: Tensor) -> np.ndarray | int:
+        if self.segments:
+            return self.predictor.segment(image)[0].numpy()
+        if not self.folders:
+            return self.predictor.classify(image)
+        return self.predictor.reconstruct(image).permute(1, 2, 0).numpy()
+
+    def pictures(self, image: Tensor, every_class: bool = False) -> dict[str, Image.Image]:
+        if not self.segments:
+            return {each: to_pil_image(self.predictor.reconstruct(image)) for each in self.folders}
+        planes = map(to_pil_image, self.predictor.segment(image))
+        pictures = dict(zip((MAIN, UNCERTAINTY), planes, strict=False))
+        classes = with_palette(pictures[MAIN], self.colours)
+        if self.overlays:
+            shown = to_pil_image(self.reader.shown(image))
+            pictures[OVERLAYS] = overlay(shown, classes, self.names, self.opacity, every_class)
+        return pictures

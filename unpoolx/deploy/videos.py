@@ -1,0 +1,181 @@
+"""A video gives a folder with each frame's mask, and an overlay video with the same timing."""
+
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from fractions import Fraction
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from unpoolx.data.images import MAX_PIXELS, naming_faults
+from unpoolx.data.rasters import Page, upright
+from unpoolx.deploy.console import progress, say
+from unpoolx.deploy.job import Job, Sink, Targets
+from unpoolx.deploy.outputs import SIGNATURE, frame_path, frames_in, write_png
+from unpoolx.deploy.painter import OVERLAYS
+from unpoolx.errors import UserError
+from unpoolx.files import replacing
+
+CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv"  # no playlist: it opens other files
+TICK = Fraction(1, 90_000)  # seconds, in an overlay's time stamps
+SLACK = 0.5  # seconds by which the frames may end before the header says
+BT709 = 1  # FFmpeg's number for that matrix, and for its primaries and transfer curve
+
+
+class Video(Job):
+    noun, is_series = "video", True
+
+    rate, aspect = Fraction(25), Fraction(1)  # frames a second, and a pixel's width over its height
+    frames, seconds = 0, 0.0  # how many are read, and when the last of them is shown
+    damage: UserError | None = None  # that ended the frames early
+
+    def suffix(self, folder: str) -> str:
+        return ".mp4" if folder == OVERLAYS else ""
+
+    def claims(self, targets: Targets) -> list[Path]:
+        files = [path for folder, path in targets.items() if folder == OVERLAYS]
+        for path in (path for folder, path in targets.items() if folder != OVERLAYS):
+            files += frames_in(path) or [frame_path(path, 0)]
+        return files
+
+    def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
+        return self._encoder(path) if folder == OVERLAYS else _numbered_pngs(path)
+
+    def write(self, targets: Targets) -> None:
+        start = time.monotonic()
+        super().write(targets)
+        if self.damage:
+            raise UserError(f"{self.damage} Its first {self.frames:,} frames were predicted.")
+        speed = self.frames / (time.monotonic() - start)
+        say(
+            f"{self.file}: {self.frames:,} frames at {speed:.1f} frames/s. The video plays at "
+            f"{float(self.rate):.4g}.",
+            sys.stdout,
+        )
+
+    def result(self) -> Any:
+        classes = super().result()
+        if self.damage:
+            raise self.damage
+        return classes
+
+    def images(self) -> Iterator[Tensor]:
+        try:
+            with naming_faults(self.file, (av.FFmpegError,)), self.file.open("rb") as file:
+                options = {"format_whitelist": CONTAINERS}
+                with av.open(file, container_options=options, metadata_errors="ignore") as source:
+                    for page in self._pages(source):
+                        yield self.painter.reader.fit(page, self.file)
+        except UserError as error:
+            if not self.frames:
+                raise
+            self.damage = error
+
+    def _pages(self, source: Any) -> Iterator[Page]:
+        stream = source.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            raise UserError(f"{self.file} is damaged, or has no video track that FFmpeg decodes.")
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        self.rate = stream.average_rate or stream.guessed_rate or self.rate
+        length = _length(source, stream)
+        turned, first, end = 1, 0.0, 0.0
+        total = stream.frames or round(length * self.rate) or None
+        for frame in progress(source.decode(stream), "frame", total):
+            if not self.frames:
+                turned, first = _orientation(frame), frame.time or 0.0
+                self.aspect = (stream.sample_aspect_ratio or self.aspect) ** (
+                    -1 if turned > 4 else 1
+                )
+            elif frame.time is not None and frame.time - first > self.seconds:
+                self.seconds = frame.time - first
+            else:  # no time stamps, or they start anew
+                self.seconds += 1 / self.rate
+            end = self.seconds + max(frame.duration * stream.time_base, 1 / self.rate)
+            is_deep = max(each.bits for each in frame.format.components) > 8
+            layout = (
+                "rgb48le" if is_deep and self.painter.reader.bands.dtype != "uint8" else "rgb24"
+            )
+            yield Page(upright(frame.to_ndarray(format=layout), turned))
+            self.frames += 1
+        if not self.frames:
+            raise EOFError("it has no frames")
+        if end < length - SLACK:
+            raise EOFError(f"it ends after {end:.1f} s of {length:.1f}")
+
+    @contextmanager
+    def _encoder(self, path: Path) -> Iterator[Sink]:
+        """H.264 in 4:2:0, which every player takes, and whose sides must be even."""
+        last = -1
+
+        def add(picture: Image.Image) -> None:
+            nonlocal last
+            size = (picture.width + picture.width % 2, picture.height + picture.height % 2)
+            if last < 0:
+                stream.width, stream.height = size
+            picture = ImageOps.expand(
+                picture, (0, 0, picture.width % 2, picture.height % 2), "white"
+            )
+            picture = ImageOps.pad(picture, (stream.width, stream.height))  # if the size changes
+            frame = av.VideoFrame.from_ndarray(np.asarray(picture)).reformat(
+                format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+            )
+            last = max(round(self.seconds / TICK), last + 1)
+            frame.pts, frame.time_base = last, TICK
+            output.mux(stream.encode(frame))
+
+        with replacing(path) as file, av.open(file, "w", "mp4") as output:
+            output.metadata["comment"] = SIGNATURE
+            options = {"preset": "veryfast", "crf": "20"}
+            stream: Any = output.add_stream("libx264", self.rate.limit_denominator(1001), options)
+            codec = stream.codec_context
+            codec.time_base, codec.sample_aspect_ratio, codec.pix_fmt = TICK, self.aspect, "yuv420p"
+            codec.colorspace = codec.color_primaries = codec.color_trc = BT709
+            try:
+                yield add
+                output.mux(stream.encode())
+            except av.FFmpegError as error:
+                if isinstance(error, OSError):
+                    raise
+                raise UserError(
+                    f"The overlay of {self.file} cannot be encoded ({error}). Set overlay=false."
+                ) from error
+
+
+def _length(source: Any, stream: Any) -> float:
+    """The track's seconds by the header, or 0. The file's own may be those of its sound."""
+    if stream.duration and source.format.name.startswith(("mov", "avi")):
+        return float(stream.duration * stream.time_base)
+    if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
+        hours, minutes, seconds = map(float, clock.groups())  # Matroska's, where the track ends
+        return 3600 * hours + 60 * minutes + seconds - (stream.start_time or 0) * stream.time_base
+    return 0.0
+
+
+def _orientation(frame: Any) -> int:
+    """The EXIF orientation that does what the frame's display matrix does: turns and mirrors."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    swaps = abs(b) > abs(a)
+    flips = (c < 0, b < 0) if swaps else (a < 0, d < 0)  # of the columns, and of the rows
+    return (
+        4 * swaps + {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}[flips]
+    )
+
+
+@contextmanager
+def _numbered_pngs(folder: Path) -> Iterator[Sink]:
+    for earlier in frames_in(folder):  # all predictions, and maybe of a longer video
+        earlier.unlink()
+    numbers = count()
+    yield lambda picture: write_png(frame_path(folder, next(numbers)), picture)
