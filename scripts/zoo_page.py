@@ -1,16 +1,17 @@
-"""Write the tables of docs/model-zoo.md and the README from the files in results/runs."""
+"""Write the tables of the docs and the README from the files in results/."""
 
 import re
 import statistics
 from collections.abc import Callable
 from typing import Any
 
+import speed_tables
 from zoo_rows import RESULTS, ROOT, ROWS, ZooRow, read_result
 
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.table import Row, as_markdown, findings, label, markdown_table, shown
 
-PAGES = (ROOT / "docs" / "model-zoo.md", ROOT / "README.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 NOT_RUN = "not run"
 SEGMENTATION = ("global_accuracy", "class_accuracy", "miou", "boundary_f1")
 BASELINES = {"nearest_view_mse": "MSE of the nearest view"}
@@ -143,6 +144,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "generator": generator_table,
     "runs": run_table,
     "unrun": unrun_recipes,
+    **speed_tables.BLOCKS,
 }
 
 
