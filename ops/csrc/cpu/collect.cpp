@@ -59,11 +59,11 @@ struct Permute : Walk<T> {
 
   explicit Permute(const Job& job) : Walk<T>(job), group(windows_in_two_vectors<T>(w)) {}
 
-  // It takes a step for each row of taps, where Lookup takes one for each window.
+  // It takes two loads for each row of taps, where Lookup takes one for each window.
   static bool suits(const Problem<Index>& p) {
     const Index windows = std::min(windows_in_two_vectors<T>(p.w), p.w.windows);
     return S::permutes_well && fits_lanes(p.w) && p.w.dilation == 1 &&
-           windows > std::max<Index>(p.d.kernel * p.h.kernel, 4);
+           windows > std::max<Index>(2 * p.d.kernel * p.h.kernel, 4);
   }
 
   UNPOOLX_INLINE void walk(const Run& run, Pick<T>& pick) const {
@@ -272,7 +272,7 @@ void pick_rows(const Job& job, Range<Index> rows) {
   };
   const bool small_planes = planes.begin < planes.end && p.plane_windows() << p.bits <= 1 << 13;
   if (small_planes && S::permutes_well && p.plane_cells() <= 1 << 10 && 1 << p.bits <= S::lanes &&
-      all_whole(p)) {
+      few_taps && all_whole(p)) {
     return by_planes(permute_by_planes<T>);
   }
   if (few_taps && fits_lanes(p.w) && Pairs<T>::suits(p.w) && 2 * p.w.windows > S::lanes) {

@@ -165,11 +165,7 @@ class Tiled {
     const bool relu = job_.relu;
     const auto visit = [&](int64_t row, int64_t channel, Window<T> window) {
       Vec<T> bias = {};
-      if (job_.bias && channel + kLanes<T> <= job_.outputs) {
-        bias = load(job_.bias + channel);
-      } else if (job_.bias) {
-        bias = gather(job_.bias + channel, 1, job_.outputs - channel);
-      }
+      if (job_.bias) bias = gather(job_.bias + channel, 1, job_.outputs - channel);
       const auto finish = [bias, relu](Vec<T> cell) {
         cell += bias;
         return relu ? where<T>(~(cell < 0), cell) : cell;  // NaN stays NaN
@@ -183,6 +179,7 @@ class Tiled {
   }
 
   static UNPOOLX_INLINE Vec<T> gather(const T* from, int64_t stride, int64_t lanes) {
+    if (stride == 1 && lanes >= kLanes<T>) return load(from);
     Vec<T> value = {};
     if (lanes >= kLanes<T>) {
       UNPOOLX_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) value[lane] = from[lane * stride];
@@ -226,7 +223,11 @@ class Tiled {
           for (int x = 0; x < count; ++x) {
             const Vec<T> cell = Transform::kScale * (dy ? lower : upper)[x];
             T* at = corner + (y + dy) * f.row + x * f.column;
-            for (int lane = 0; lane < lanes; ++lane) at[lane * f.output] = cell[lane];
+            if (f.output == 1 && lanes == kLanes<T>) {
+              store(at, cell);
+            } else {
+              for (int lane = 0; lane < lanes; ++lane) at[lane * f.output] = cell[lane];
+            }
           }
         }
       };
