@@ -1,11 +1,13 @@
 """ENet: Paszke, Chaurasia, Kim and Culurciello, arXiv 1606.02147.
 
-Follows the authors' Torch code (e-lab/ENet-training), which has no dropout and no PReLU in the
-decoder. The input is RGB in [0, 1] as it comes. Departures:
+Follows the authors' Torch code (e-lab/ENet-training), whose decoder has ReLU and no dropout where
+the paper's has PReLU and dropout. The input is RGB in [0, 1] as it comes. Departures:
 - Their sides must be multiples of 8. Here other sizes are padded to one and the logits cropped.
 - They count void as a class. Here it has no output, so CamVid has 11 where theirs has 12.
 - The first block pools three of any other number of bands, so that its width stays the paper's.
 - Channel dropout rescales in training rather than in testing.
+- BatchNorm's scales start at 1, and theirs uniform on (0, 1).
+- Their first stage shrinks the labels to an eighth. Here its logits are enlarged.
 """
 
 from typing import Literal
@@ -120,8 +122,8 @@ class ENet(Model):
     """Table 1. `dropout` is that of stages 2 and 3; stage 1 has a tenth of it.
 
     `encoder_only` is the network of the first training stage: a 1x1 classifier on stage 3, each of
-    whose logits fills its 8x8 block. `init` is "torch", the layers' defaults as in the authors'
-    code, or "smooth", which is ours and converges faster.
+    whose logits fills its 8x8 block. `init` is "torch", the layers' defaults, or "smooth", which
+    is ours and converges faster.
     """
 
     def __init__(
