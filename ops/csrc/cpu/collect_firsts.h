@@ -25,11 +25,12 @@ __attribute__((noinline)) void copy_first_cells(const Job& job, Range<Index> row
   const auto order = S::iota() * typename S::Int(w.stride);
   const Reader<T> x(job.input, job.problem.batch * job.problem.sample_cells());
   Writer<T> output(job, rows);
+  const bool skips_rows = job.problem.h.stride > 1;
   if (group < S::lanes) output.keep_in_cache();
   for_each_row_start(job, rows, [&](Index start, Index step) UNPOOLX_LAMBDA {
     for (Index window = 0; window < w.windows; window += group) {
       const Index cell = start + window * w.stride;
-      x.prefetch_two(cell + 4 * step);  // the hardware does not foresee rows being skipped
+      if (skips_rows) x.prefetch_two(cell + 4 * step);  // the hardware does not foresee that
       output.push(S::permute(x.at(cell), x.at(cell + S::lanes), order),
                   std::min(group, w.windows - window));
     }

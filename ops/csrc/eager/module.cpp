@@ -51,6 +51,17 @@ Geometry read(PyObject* geometry) {
   return flat;
 }
 
+// A geometry never changes, and an unpooling or the next call often has the last one.
+Geometry read_cached(PyObject* geometry) {
+  static PyObject* last = nullptr;
+  static Geometry flat;
+  if (geometry != last) {
+    flat = read(geometry);
+    Py_XSETREF(last, Py_NewRef(geometry));
+  }
+  return flat;
+}
+
 // Whether `kernel` accepted its arguments.
 template <class Kernel>
 bool attempt(const Tensor& x, Kernel kernel) {
@@ -91,7 +102,7 @@ PyObject* max_pool(PyObject*, PyObject* const* args, Py_ssize_t) {
   }
 
   // At given switches, the maxima are `collect`.
-  Linear op{false, read(geometry.ptr()), is_channels_last(x)};
+  Linear op{false, read_cached(geometry.ptr()), is_channels_last(x)};
   Tensor y, packed;
   const auto kernel = [&] {
     const at::AutoDispatchBelowADInplaceOrView guard;
