@@ -1,6 +1,7 @@
 name: segmentation
 size: null # [height, width] at which the model sees images; scores are at the masks' own size
-loss: cross_entropy # or a registered one; task.loss.KEY=VALUE sets its arguments
+loss: cross_entropy # dice, focal, tversky, lovasz, a registered one, or a list of these
+loss_weights: null # one for each loss; default: all 1
 class_weights: sqrt_median_frequency # none, median_frequency, sqrt_median_frequency, enet or a list
 enet_constant: 1.02 # c in ENet's weight 1 / ln(c + share)
 loss_mean: pixels # divide the summed loss by the scored pixels, their weights, or the images

@@ -34,6 +34,7 @@ DIGITS = ["data.train_images=20"]
         ["model=segnet", "optim=sgd", "trainer.clip_grad_norm=1", *SCENES],
         ["model=enet", "trainer.accumulate=2", "task.loss_mean=weights", *SCENES],
         ["model=segnet_basic", "task.loss=own", "task.loss_mean=weights", *SCENES],
+        ["model=fcn", "task.loss=[focal,dice,lovasz,{name:tversky,per_image:true}]", *SCENES],
         ["model=swwae", *DIGITS],
         ["model=generator", "model.width=0.0625", "data.size=16"],
     ],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, typed_keys
@@ -88,6 +88,11 @@ def _gather_loss(config: DictConfig, inherited: Any) -> None:
     task = config.get("task") or {}
     loss = task.get("loss", inherited)
     if LOSS_ARGUMENTS in task:
+        if isinstance(loss, ListConfig):
+            raise UserError(
+                "task.loss.KEY= is for a single loss. In a list, the arguments go with the name: "
+                "'task.loss=[dice,{name:focal,gamma:1}]'."
+            )
         with open_dict(config.task):
             named = loss if isinstance(loss, DictConfig) else {"name": loss}
             loss = config.task.loss = OmegaConf.merge({}, named, config.task.pop(LOSS_ARGUMENTS))

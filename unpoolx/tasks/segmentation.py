@@ -21,7 +21,7 @@ from unpoolx.settings import parse, require, require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores, score_table
-from unpoolx.tasks.losses import Choice, Loss
+from unpoolx.tasks.losses import Choice, Loss, loss_terms
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
 from unpoolx.tasks.task import Scores, Task, Tensors
 from unpoolx.tasks.tiles import MIN_TILE, TiledModel, Tiling
@@ -49,8 +49,9 @@ class Segmentation(Task):
         crops: str | None = None,
         crop_size: int = 250,
         samples: int | None = None,
-        loss: Choice = "cross_entropy",
+        loss: Choice | list[Choice] = "cross_entropy",
         tile: int = 1536,
+        loss_weights: list[float] | None = None,
     ) -> None:
         super().__init__(source)
         require_size("task.size", size)
@@ -76,7 +77,7 @@ class Segmentation(Task):
         self.augment = parse(Augmentation, "augment", augment or {})
         self.num_classes = len(source.class_names)
         self.weights = torch.ones(self.num_classes)
-        self.loss = loss
+        self.loss, self.loss_weights = loss, loss_weights
         self.terms = [Loss("cross_entropy", self.weights)]  # evaluation needs no user's loss
 
     def model_arguments(self) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class Segmentation(Task):
     def prepare_training(self) -> None:
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
-        self.terms = [Loss(self.loss, self.weights)]
+        self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
         self.levels = black_and_white(self._statistics) if self._statistics else None
         if self.crop_kind is not None:
             names = [name.strip("_").lower() for name in self.source.class_names]
@@ -144,13 +145,17 @@ class Segmentation(Task):
         return (pixels.double() * self.weights).sum()
 
     def counts(self, batch: Tensors) -> dict[str, float]:
-        count = self._count(self._thinned(batch["mask"])).tolist()
-        return {term.name: cast(float, count) for term in self.terms}
+        mask = self._thinned(batch["mask"])
+        count = cast(float, self._count(mask).tolist())
+        return {
+            term.name: int((mask != VOID).flatten(1).any(1).sum()) if term.sums_images else count
+            for term in self.terms
+        }
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
         logits = self._thinned(model(as_floats(batch["image"]))).float()
         mask = self._thinned(batch["mask"]).long()
-        return {term.name: term(logits, mask, self._count) for term in self.terms}
+        return {term.name: term.weight * term(logits, mask, self._count) for term in self.terms}
 
     def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:
         """Class indices and, from a model that samples, their uncertainty, at the masks' size.
