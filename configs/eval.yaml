@@ -6,6 +6,8 @@ defaults:
 checkpoint: null # a file, a run folder, or the name of shipped weights
 split: test
 out: null # a JSON file for the scores
+per_image: null # a CSV file for each image's scores; FILE-worst.png shows the worst images
+flips: auto # average over none, horizontal, vertical or both flips; auto is as in validation
 boundary_f1: true # for segmentation; the slowest score
 batch_size: 4
 device: auto

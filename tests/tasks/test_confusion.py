@@ -23,6 +23,16 @@ def test_scores_match_scikit_learns(classes):
     assert scores["miou"] == pytest.approx(ious.mean())
     assert scores["class_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(*pair))
     assert scores["global_accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
+    for key, score in {"dice": metrics.f1_score, "precision": metrics.precision_score}.items():
+        expected = score(*pair, average=None)
+        assert [each[key] for each in scores["classes"]] == pytest.approx(expected)
+        assert scores[f"mean_{key}"] == pytest.approx(expected.mean())
+
+
+def test_missing_a_class_does_not_raise_the_mean_precision():
+    scores = confusion_scores(torch.tensor([[9, 0, 0], [1, 0, 0], [0, 0, 0]]), "abc")
+    assert [each["precision"] for each in scores["classes"]] == [0.9, 0, None]
+    assert scores["mean_precision"] == 0.45
 
 
 def test_an_absent_class_counts_only_if_it_is_predicted():
@@ -30,7 +40,7 @@ def test_an_absent_class_counts_only_if_it_is_predicted():
     scores = confusion_scores(matrix, ["seen", "imagined", "absent"])
     assert [each["iou"] for each in scores["classes"]] == [0.75, 0, None]
     assert (scores["miou"], scores["class_accuracy"]) == (0.375, 0.75)
-    assert score_table(scores).splitlines()[3].split() == ["absent", "-", "-"]
+    assert score_table(scores).splitlines()[3].split() == ["absent", *"----"]
 
 
 def test_a_split_of_void_is_refused():

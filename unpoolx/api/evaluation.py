@@ -10,16 +10,18 @@ from omegaconf import DictConfig
 from unpoolx import data, tasks
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import typed_keys
-from unpoolx.checks import check_flag
+from unpoolx.checks import check_choice, check_flag
 from unpoolx.data.source import SegmentationSource, Source
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import checkpoint, per_image, run_folder
 from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
+from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Scores
+from unpoolx.tasks.tiles import FLIPS
 
 
 def evaluate(checkpoint: str | os.PathLike[str], **keys: Any) -> Scores:
@@ -40,13 +42,21 @@ def score(
     if not isinstance(config.batch_size, int) or config.batch_size < 1:
         raise UserError(f"batch_size must be a whole number above 0, not {config.batch_size!r}.")
     check_flag("boundary_f1", config.boundary_f1)
+    check_choice("flips", config.flips, ("auto", *FLIPS))
     path = checkpoint.locate(config.checkpoint)
     out = Path(config.out).expanduser() if config.out else None
     if out:
         if out.is_dir() or out.suffix == ".pt" or out.resolve() == path.resolve():
             raise UserError(f"out={out} is a folder or a checkpoint. Name a JSON file.")
         run_folder.require_not_of_a_run(out)
+    table = Path(str(config.per_image)).expanduser() if config.per_image else None
+    if table and (table.is_dir() or table.suffix.lower() != ".csv"):
+        raise UserError(f"per_image={table} must name a file that ends in .csv.")
+    if table and out and out.resolve() in (table.resolve(), per_image.sheet_path(table).resolve()):
+        raise UserError(f"out={out} is a file that per_image= writes. Name another JSON file.")
     saved = checkpoint.read(path)
+    if (table or config.flips not in ("auto", "none")) and saved["task"]["name"] != "segmentation":
+        raise UserError(f"per_image and flips are for segmentation, not {saved['task']['name']}.")
     refuse_interpolations("task", saved["task"])
     model = checkpoint.build_model(saved)
 
@@ -54,16 +64,23 @@ def score(
         options = saved["task"]["arguments"] | plain["task"]
         if "boundary_f1" in options:
             options["boundary_f1"] = config.boundary_f1
+        if config.flips != "auto" and model.task == "segmentation":
+            options["flips"] = config.flips
         source = _open_data(saved, plain["data"], typed_keys(overrides))
         task = tasks.create(saved["task"]["name"], source, **options)
+        if isinstance(task, Segmentation):
+            task.scores_images = table is not None
         place(model, world, channels_last=True)
         workers = world.loader_workers(config.workers)
         evaluator = Evaluator(task, world, config.batch_size, workers, channels_last=True)
-        scores = evaluator.score(model, str(config.split))
+        scores, samples = evaluator.score_each(model, str(config.split))
         show(f"{model.name} from {path}\n{evaluator.describe(scores)}")
         scores = {"model": model.name, "data": source.name, "generated": source.generated} | scores
         if out:
             world.on_main(lambda: write_json(out, scores))
+        if table:
+            world.on_main(lambda: per_image.write(table, evaluator, model, scores, samples))
+            show(f"Each image's scores: {table}\nThe worst images: {per_image.sheet_path(table)}")
     return scores
 
 

@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from unpoolx.api.config import adapt, quote
 from unpoolx.engine.interpolation import escape
 
-OUTPUT_KEYS = {"run_dir", "out", "sheet"}
+OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image"}
 PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained"}
 PATH_KEYS |= {"images", "masks"}
 NAME_LISTS = {"classes", "ignore"}

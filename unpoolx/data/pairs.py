@@ -62,6 +62,9 @@ class FilePairs(MaskedImages):
     def __len__(self) -> int:
         return len(self.pairs)
 
+    def image_name(self, index: int) -> str:
+        return self.pairs[index][0].name
+
     def image(self, index: int) -> Tensor:
         # These sets were labelled on the pixels as stored, whatever an EXIF tag says.
         path = self.pairs[index][0]

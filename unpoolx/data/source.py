@@ -59,6 +59,10 @@ class MaskedImages(ABC):
     def mask(self, index: int) -> Tensor:
         """Class indices or `VOID`, uint8, H x W."""
 
+    def image_name(self, index: int) -> str:
+        """What tables of per-image scores call it."""
+        return str(index)
+
 
 class SegmentationSource(Source[MaskedImages]):
     tasks = ("segmentation",)

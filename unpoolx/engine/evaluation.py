@@ -16,7 +16,7 @@ from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World, keep_safe_layout
 from unpoolx.errors import UserError
-from unpoolx.tasks.task import Scores, Task, Tensors
+from unpoolx.tasks.task import EACH, Scores, Task, Tensors
 
 MAX_BATCH_BYTES = 128 << 20
 
@@ -44,11 +44,17 @@ class Evaluator:
             raise UserError(f"The {split} split of {self.task.source.name} is empty.")
         return size
 
-    @torch.no_grad()
-    @full_float32()
     def score(
         self, model: nn.Module, split: str, interrupted: Callable[[], bool] = lambda: False
     ) -> Scores:
+        return self.score_each(model, split, interrupted)[0]
+
+    @torch.no_grad()
+    @full_float32()
+    def score_each(
+        self, model: nn.Module, split: str, interrupted: Callable[[], bool] = lambda: False
+    ) -> tuple[Scores, list[Tensors]]:
+        """The split's scores, and each sample's own tallies, if the task makes any."""
         keep_safe_layout(model.eval())
         size = self.size(split)
         # Ranks share out whole batches, so that the rank count changes no batch and no rounding.
@@ -56,20 +62,27 @@ class Evaluator:
         starts = range(0, size, batch_size)[self.world.rank :: self.world.size]
         loader = EvaluationBatches(self.task, split, starts, batch_size).load(self.workers)
         tallies: Tensors = {}
+        samples: dict[int, Tensors] = {}
         with closing(loader), progress_bar(split, len(starts), "batch", self.world) as bar:
             for start, batches in zip(starts, loader, strict=True):
                 if interrupted():
                     break
                 torch.manual_seed(derive_seed(0, Draw.EVALUATION, start))  # Monte Carlo dropout
+                own: list[Tensors] = []
                 for batch in batches:
-                    _add(tallies, self.task.tally(model, self._place(batch)))
+                    tally = self.task.tally(model, self._place(batch))
+                    own += _pop_samples(tally)
+                    _add(tallies, tally)
+                samples.update(enumerate(own, start))
                 bar.update()
         if self.world.any(interrupted()):
             raise Abandoned
         total: Tensors = {}
-        for part in self.world.gather(tallies):
+        for part, their_samples in self.world.gather((tallies, samples)):
             _add(total, part)
-        return {"split": split, "images": size} | self.task.scores(total)
+            samples = samples | their_samples
+        scores = {"split": split, "images": size} | self.task.scores(total)
+        return scores, [samples[index] for index in sorted(samples)]
 
     def _fitting_batch_size(self, split: str) -> int:
         """Large photos are loaded singly, since each worker holds two batches ready."""
@@ -108,10 +121,18 @@ class Evaluator:
         heading += f"{scores['split']} split, {scores['images']} images"
         if "resolution" in scores:
             heading += f" at {scores['resolution']}"
+        if "flips" in scores:
+            heading += f", averaged over {scores['flips']} flips"
         return "\n".join(filter(None, [heading, source.note, self.task.report(scores)]))
 
     def _place(self, batch: Tensors) -> Tensors:
         return to_device(batch, self.world.device, self.channels_last)
+
+
+def _pop_samples(tally: Tensors) -> list[Tensors]:
+    names = [name for name in tally if name.startswith(EACH)]
+    columns = {name.removeprefix(EACH): tally.pop(name).cpu() for name in names}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _add(total: Tensors, part: Tensors) -> None:

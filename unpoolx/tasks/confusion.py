@@ -1,4 +1,4 @@
-"""Segmentation scores from one confusion matrix over a whole split."""
+"""Segmentation scores from the confusion matrix of a split, or of one image."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,14 @@ from unpoolx.errors import UserError
 from unpoolx.tasks.task import Scores
 
 PIXELS_AT_ONCE = 1 << 22
+# The scores of each class, with the names of their means over the classes.
+MEANS = {
+    "iou": "miou",
+    "accuracy": "class_accuracy",
+    "dice": "mean_dice",
+    "precision": "mean_precision",
+}
+OVERALL = (*MEANS.values(), "global_accuracy")
 
 
 def confusion_matrix(truth: Tensor, prediction: Tensor, num_classes: int) -> Tensor:
@@ -21,38 +29,57 @@ def confusion_matrix(truth: Tensor, prediction: Tensor, num_classes: int) -> Ten
     return counts.view(-1, num_classes)[:num_classes]
 
 
+def class_counts(matrix: Tensor) -> Tensor:
+    """3 x classes: the pixels that are right, true and predicted. Every score comes from these."""
+    return torch.stack([matrix.diag(), matrix.sum(1), matrix.sum(0)])
+
+
 def confusion_scores(matrix: Tensor, class_names: Sequence[str]) -> Scores:
-    """A class with no pixel to score has None, and stays out of the mean."""
     if not matrix.any():
         raise UserError("Every pixel of this split is void, so there is nothing to score.")
-    matrix = matrix.double()
-    right, true, predicted = matrix.diag(), matrix.sum(1), matrix.sum(0)
-    iou, accuracy = right / (true + predicted - right), right / true
+    return count_scores(class_counts(matrix), class_names)
+
+
+def count_scores(counts: Tensor, class_names: Sequence[str]) -> Scores:
+    """A class with no pixel to score has None, and stays out of the mean."""
+    right, true, predicted = counts.double()
+    each = {
+        "iou": right / (true + predicted - right),
+        "accuracy": right / true,
+        "dice": 2 * right / (true + predicted),
+        # A class that is never predicted has 0, or to miss it would raise the mean.
+        "precision": right / predicted.where(predicted > 0, true),
+    }
 
     def plain(score: Tensor) -> float | None:
         return None if score.isnan() else score.item()
 
-    return {
-        "miou": iou.nanmean().item(),
-        "class_accuracy": accuracy.nanmean().item(),
-        "global_accuracy": (right.sum() / true.sum()).item(),
+    return {mean: plain(each[key].nanmean()) for key, mean in MEANS.items()} | {
+        "global_accuracy": plain(right.sum() / true.sum()),
         "classes": [
-            {"name": name, "iou": plain(iou[k]), "accuracy": plain(accuracy[k]), "pixels": int(n)}
+            {"name": name} | {key: plain(each[key][k]) for key in each} | {"pixels": int(n)}
             for k, (name, n) in enumerate(zip(class_names, true, strict=True))
         ],
     }
+
+
+def by_class(scores: Scores) -> dict[str, float | None]:
+    """Each class's scores, named as in `dice/crack`."""
+    classes = scores.get("classes", ())
+    return {f"{key}/{c['name']}": c[key] for key in MEANS for c in classes if key in c}
 
 
 def score_table(scores: Scores) -> str:
     def percent(score: float | None) -> str:
         return "-" if score is None else f"{100 * score:.1f}"
 
-    rows = [("class", "IoU %", "accuracy %")]
-    rows += [(c["name"], percent(c["iou"]), percent(c["accuracy"])) for c in scores["classes"]]
-    width = max(len(name) for name, _, _ in rows)
-    lines = [f"{name:<{width}}  {iou:>6}  {accuracy:>10}" for name, iou, accuracy in rows]
+    rows = [["class", "IoU %", "accuracy %", "Dice %", "precision %"]]
+    rows += [[c["name"], *(percent(c[key]) for key in MEANS)] for c in scores["classes"]]
+    width = max(len(name) for name, *_ in rows)
+    lines = ["{:<{width}}  {:>6}  {:>10}  {:>6}  {:>11}".format(*row, width=width) for row in rows]
     means = {
         "miou": "mIoU",
+        "mean_dice": "mean Dice",
         "class_accuracy": "class accuracy",
         "global_accuracy": "global accuracy",
         "boundary_f1": "boundary F1",

@@ -20,11 +20,19 @@ from unpoolx.models.registry import Model
 from unpoolx.settings import parse, require, require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.class_weights import class_weights
-from unpoolx.tasks.confusion import confusion_matrix, confusion_scores, score_table
+from unpoolx.tasks.confusion import (
+    MEANS,
+    OVERALL,
+    by_class,
+    class_counts,
+    confusion_matrix,
+    confusion_scores,
+    score_table,
+)
 from unpoolx.tasks.losses import Choice, Loss, loss_terms
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
-from unpoolx.tasks.task import Scores, Task, Tensors
-from unpoolx.tasks.tiles import MIN_TILE, TiledModel, Tiling
+from unpoolx.tasks.task import EACH, Scores, Task, Tensors
+from unpoolx.tasks.tiles import FLIPS, MIN_TILE, TiledModel, Tiling
 
 MAX_LISTED_SIZES = 3
 
@@ -52,12 +60,15 @@ class Segmentation(Task):
         loss: Choice | list[Choice] = "cross_entropy",
         tile: int = 1536,
         loss_weights: list[float] | None = None,
+        flips: str = "none",
     ) -> None:
         super().__init__(source)
         require_size("task.size", size)
         require("task.enet_constant", enet_constant, above=1)
         check_choice("task.loss_mean", loss_mean, ("pixels", "weights", "images"))
-        check_choice("task.monitor", monitor, ("miou", "class_accuracy", "global_accuracy"))
+        if not str(monitor).startswith(tuple(f"{key}/" for key in MEANS)):
+            check_choice("task.monitor", monitor, (*OVERALL, *(f"{key}/CLASS" for key in MEANS)))
+        check_choice("task.flips", flips, FLIPS)
         check_flag("task.boundary_f1", boundary_f1)
         check_count("task.label_stride", label_stride)
         check_count("task.crop_size", crop_size)
@@ -67,13 +78,13 @@ class Segmentation(Task):
         if samples not in (None, 0):
             check_count("task.samples", samples)
         self.tiling = Tiling(tile, tile // 8)
-        self.label_stride, self.samples = label_stride, samples
+        self.label_stride, self.samples, self.flips = label_stride, samples, flips
         self.crop_kind, self.crop_size = crops, crop_size
         self.crops: ObjectCrops | None = None
         self.levels: tuple[Tensor, Tensor] | None = None
         self.size, self.loss_mean, self.monitor = size, loss_mean, monitor
         self.weighting, self.enet_constant = class_weights, enet_constant
-        self.scores_boundaries = boundary_f1
+        self.scores_boundaries, self.scores_images = boundary_f1, False
         self.augment = parse(Augmentation, "augment", augment or {})
         self.num_classes = len(source.class_names)
         self.weights = torch.ones(self.num_classes)
@@ -89,6 +100,9 @@ class Segmentation(Task):
         return None if is_rgb(self.source.bands) else band_statistics(self.source.split("train"))
 
     def prepare_training(self) -> None:
+        if self.monitor not in OVERALL:  # not sooner: eval matches classes by position
+            name = self.monitor.partition("/")[2]
+            check_choice("class in task.monitor", name, self.source.class_names)
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
@@ -163,7 +177,7 @@ class Segmentation(Task):
         Both are bytes. The model is given no more pixels at once than a tile has.
         """
         images, size = batch["image"], batch["mask"].shape[-2:]
-        tiled = TiledModel(cast(Model, model), self.tiling, self.samples)
+        tiled = TiledModel(cast(Model, model), self.tiling, self.samples, flips=self.flips)
         at_once = self.tiling.size**2 // max(images[0, 0].numel(), size.numel())
         if at_once:
             parts = [tiled.segment_whole(as_floats(part), size) for part in images.split(at_once)]
@@ -178,16 +192,27 @@ class Segmentation(Task):
             "confusion": confusion_matrix(truth, prediction, self.num_classes),
             "size {}x{}".format(*truth.shape[-2:]): torch.tensor(len(truth)),
         }
+        if self.scores_images:
+            pairs = zip(truth, prediction, strict=True)
+            counts = [class_counts(confusion_matrix(*pair, self.num_classes)) for pair in pairs]
+            tallies[f"{EACH}counts"] = torch.stack(counts)
         if self.scores_boundaries:
             pairs = zip(truth.cpu(), prediction.cpu(), strict=True)
             each = [boundary_f1(*pair, self.num_classes) for pair in pairs]
             found = [score for score in each if score is not None]
             bounds = sum(isinstance(score, LowerBound) for score in found)
             tallies["boundary"] = torch.tensor([sum(found), len(found), bounds], dtype=torch.double)
+            if self.scores_images:
+                values = [torch.nan if score is None else score for score in each]
+                tallies[f"{EACH}boundary_f1"] = torch.tensor(values, dtype=torch.double)
         return tallies
 
     def scores(self, tallies: Tensors) -> Scores:
         scores = confusion_scores(tallies["confusion"], self.source.class_names)
+        if self.monitor in (each := by_class(scores)):
+            scores[self.monitor] = each[self.monitor] or 0.0
+        if self.flips != "none":
+            scores["flips"] = self.flips
         if "boundary" in tallies and tallies["boundary"][1] > 0:
             total, images, bounds = tallies["boundary"].tolist()
             scores |= {"boundary_f1": total / images, "boundary_f1_bounds": int(bounds)}

@@ -11,6 +11,8 @@ from unpoolx.data.source import Source
 Tensors = dict[str, Tensor]  # a sample, a batch, loss terms or tallies
 Scores = dict[str, Any]  # plain JSON values; top-level floats become TensorBoard curves
 
+EACH = "each "  # begins the name of a tally that has a row for each sample, and is not added up
+
 
 class Task(ABC):
     """A kind of problem: its samples, loss, scores and pictures. It pickles, for loader workers.

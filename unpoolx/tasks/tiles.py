@@ -24,6 +24,13 @@ Window = tuple[slice, slice]  # rows and columns
 MIN_TILE = 64
 STRIP_VALUES = 1 << 24  # scores that are enlarged at a time
 DEEPEST_STRIDE = 32  # of the segmentation networks
+# The axes of each flipped copy whose probabilities are averaged with the image's own.
+FLIPS: dict[str, list[list[int]]] = {
+    "none": [],
+    "horizontal": [[3]],
+    "vertical": [[2]],
+    "both": [[3], [2], [2, 3]],
+}
 
 
 class Tile(NamedTuple):
@@ -76,6 +83,7 @@ class TiledModel:
     tiling: Tiling
     samples: int | None = None  # Monte Carlo passes: None is the model's number, 0 is none
     seed: int = 0
+    flips: str = "none"
 
     @property
     def is_sampling(self) -> bool:
@@ -102,9 +110,20 @@ class TiledModel:
     def batch(self, image: Tensor) -> Tensor:
         return as_floats(image[None].to(next(self.model.parameters()).device))
 
-    @flushing_subnormals()
     def _scores(self, batch: Tensor) -> Tensor:
         """For each image, a plane for each class, and one of uncertainty if the model samples."""
+        if not (flips := FLIPS[self.flips]):
+            return self._forward(batch)
+
+        def probabilities(images: Tensor) -> Tensor:
+            scores = self._forward(images)
+            return scores if self.is_sampling else scores.softmax(1)
+
+        flipped = (probabilities(batch.flip(axes)).flip(axes) for axes in flips)
+        return sum(flipped, probabilities(batch)) / (len(flips) + 1)
+
+    @flushing_subnormals()
+    def _forward(self, batch: Tensor) -> Tensor:
         if isinstance(self.model, MonteCarlo) and self.is_sampling:
             probabilities, uncertainty = self.model.sample(batch, self.samples, self.seed)
             return torch.cat([probabilities, uncertainty[:, None]], 1)
