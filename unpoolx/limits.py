@@ -35,6 +35,7 @@ LIMITS: dict[str, dict[str, int]] = {
         "task.labels": 10**9,
         "augment.crop": MAX_SIDE,
         "augment.scale": 16,
+        "augment.rotate": 360,
         "model.width": 16,
         "model.fc_channels": 65_536,
         "model.width x model.fc_channels": 65_536,

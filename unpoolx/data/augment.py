@@ -1,12 +1,17 @@
 """Random changes to an image and its mask."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
+from unpoolx.checks import check_amount
 from unpoolx.data.images import resized
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
@@ -30,6 +35,36 @@ def pad_to(image: Tensor, mask: Tensor, height: int, width: int) -> tuple[Tensor
     return TF.pad(image, padding, fill), TF.pad(mask[None], padding, fill=VOID)[0]
 
 
+def rotated(
+    image: Tensor, mask: Tensor, window: Sequence[slice], pivot: Sequence[float], degrees: float
+) -> tuple[Tensor, Tensor]:
+    """The `window` of both, after they are turned anticlockwise about `pivot` (row, column).
+
+    What comes from outside is filled as `pad_to` fills it. torchvision's rotation would turn the
+    whole image for one crop, and blend its fill into pixels that are scored.
+    """
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    down, right = (
+        torch.arange(*span.indices(side)) - float(centre)
+        for span, side, centre in zip(window, mask.shape, pivot, strict=True)
+    )
+    down = down[:, None]
+    places = pivot[0] + cos * down + sin * right, pivot[1] - sin * down + cos * right
+    inside, nearest, grid = torch.tensor(True), [], []
+    for axis, (place, side) in enumerate(zip(places, mask.shape, strict=True), 1):
+        nearest.append(place.round().clamp(0, side - 1).long())
+        inside = inside & (place.round() == nearest[-1])
+        # Only the part that is read becomes floats.
+        first, stop = max(int(nearest[-1].min()) - 1, 0), min(int(nearest[-1].max()) + 2, side)
+        image = image.narrow(axis, first, stop - first)
+        grid.insert(0, (place - first + 0.5) * (2 / (stop - first)) - 1)
+    turned = F.grid_sample(
+        image[None].float(), torch.stack(grid, 2)[None], padding_mode="border", align_corners=False
+    )[0]
+    turned, fill = (turned, torch.nan) if image.is_floating_point() else (turned.round().byte(), 0)
+    return turned.where(inside, fill), mask[nearest[0], nearest[1]].where(inside, VOID)
+
+
 def _log_uniform(low: float, high: float) -> float:
     return low * (high / low) ** torch.rand(()).item()
 
@@ -49,6 +84,9 @@ class Augmentation:
     contrast: float = 0.0
     saturation: float = 0.0
     gamma: float = 0.0
+    vertical_flip: bool = False
+    rotate: float = 0.0
+    foreground: float = 0.0
 
     def __post_init__(self) -> None:
         require_size("augment.crop", self.crop)
@@ -61,6 +99,12 @@ class Augmentation:
             )
         for name in ("brightness", "contrast", "saturation", "gamma"):
             require(f"augment.{name}", getattr(self, name), at_least=0)
+        check_amount("augment.rotate", self.rotate, limit("augment.rotate"))
+        check_amount("augment.foreground", self.foreground, 1)
+        if self.foreground and self.crop is None:
+            raise UserError(
+                "augment.foreground places crops. Set augment.crop=[H,W], or augment.foreground=0."
+            )
 
     def __call__(
         self, image: Tensor, mask: Tensor, levels: tuple[Tensor, Tensor] | None = None
@@ -75,14 +119,25 @@ class Augmentation:
                     f"the limit of {4 * MAX_SIDE**2:,} pixels. Lower it, or set task.size."
                 )
             image, mask = resize(image, mask, size)
-        if self.crop is not None:
-            rows, columns = map(_random_span, mask.shape, self.crop)
-            # Copies, since views would keep every whole image of the batch in memory.
-            image, mask = image[:, rows, columns].clone(), mask[rows, columns].clone()
+        if self.crop is not None or self.rotate:
+            image, mask = self._cut(image, mask)
         if self.flip and torch.rand(()) < 0.5:
             image, mask = TF.horizontal_flip(image), mask.flip(-1)
+        if self.vertical_flip and torch.rand(()) < 0.5:
+            image, mask = TF.vertical_flip(image), mask.flip(-2)
         image = self._recolour(image) if levels is None else self._relight(image, *levels)
         return (image, mask) if self.crop is None else pad_to(image, mask, *self.crop)
+
+    def _cut(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        favoured = self.foreground and torch.rand(()) < self.foreground
+        pixel = _foreground_pixel(mask) if favoured else None
+        size = self.crop or mask.shape
+        rows, columns = window = list(map(_random_span, mask.shape, size, pixel or (None, None)))
+        if not self.rotate:
+            # Copies, since views would keep every whole image of the batch in memory.
+            return image[:, rows, columns].clone(), mask[rows, columns].clone()
+        pivot = pixel or [(span.start + span.stop - 1) / 2 for span in window]
+        return rotated(image, mask, window, pivot, self.rotate * (2 * torch.rand(()).item() - 1))
 
     def _recolour(self, image: Tensor) -> Tensor:
         if self.saturation:
@@ -111,6 +166,20 @@ class Augmentation:
         return black + image * (_factor(self.brightness) * (white - black))
 
 
-def _random_span(side: int, length: int) -> slice:
-    start = int(torch.randint(max(side - length, 0) + 1, ()))
-    return slice(start, start + length)
+def _random_span(side: int, length: int, holding: int | None) -> slice:
+    first, last = 0, max(side - length, 0)
+    if holding is not None:
+        first, last = max(holding - length + 1, 0), min(holding, last)
+    start = first + int(torch.randint(last - first + 1, ()))
+    return slice(start, min(start + length, side))
+
+
+def _foreground_pixel(mask: Tensor) -> tuple[int, int] | None:
+    """A random pixel of a random class other than the mask's commonest."""
+    counts = torch.bincount(mask.flatten(), minlength=VOID)[:VOID]
+    counts[counts.argmax()] = 0
+    if not counts.any():
+        return None
+    chosen = int(torch.multinomial((counts > 0).float(), 1))
+    places = np.flatnonzero(mask.numpy() == chosen)
+    return divmod(int(places[int(torch.randint(len(places), ()))]), mask.shape[1])
