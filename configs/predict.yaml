@@ -12,4 +12,5 @@ overlay: true
 opacity: 0.5 # of the classes in an overlay
 samples: auto # Monte Carlo passes of bayesian_segnet; auto is as in evaluation, 0 is none
 seed: 0 # of those passes
+flips: auto # average over none, horizontal, vertical or both flips; auto is as in validation
 device: auto

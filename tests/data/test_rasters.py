@@ -106,6 +106,16 @@ def test_stacks_that_pillow_writes(tmp_path, mode):
         assert (read_page(tmp_path / "a.tif", 2, codes=True).pixels[..., 0] == pages[2]).all()
 
 
+def test_a_plane_whose_ome_header_lists_other_files(tmp_path):
+    planes = noise(3, 12, 20)
+    header = tifffile.OmeXml()
+    header.addimage(planes.dtype, planes.shape, (3, 1, 1, 12, 20, 1), axes="ZYX")
+    tifffile.imwrite(
+        tmp_path / "z1.ome.tif", planes[1], description=header.tostring(), metadata=None
+    )
+    assert_holds(tmp_path / "z1.ome.tif", planes[1:2])
+
+
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
 def test_nifti_slices(tmp_path, name):
     volume = noise(20, 12, 3, dtype="int16")

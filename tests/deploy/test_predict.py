@@ -89,6 +89,16 @@ def test_the_model_sees_the_size_that_it_trained_at(segnet, saved_as, tmp_path, 
     assert agreement(pixels(tmp_path / "own/a.png"), model(image[None] / 255).argmax(1)[0]) > 0.99
 
 
+def test_flips_are_averaged_as_in_validation(segnet, saved_as, tmp_path):
+    model, image = unpoolx.load(segnet), photo(tmp_path / "a.png")[None] / 255
+    plain, mirrored = model(image).softmax(1), model(image.flip(3)).softmax(1).flip(3)
+    flipping = saved_as(tmp_path / "best.pt", model, flips="horizontal")
+    for flips, expected in {"auto": plain + mirrored, "none": plain}.items():
+        predict(flipping, tmp_path / "a.png", tmp_path / flips, f"flips={flips}")
+        assert agreement(pixels(tmp_path / flips / "a.png"), expected.argmax(1)[0]) > 0.99
+    assert agreement(plain.argmax(1), (plain + mirrored).argmax(1)) < 0.95
+
+
 def test_an_unreadable_file_is_reported_and_the_rest_are_done(segnet, tmp_path, refusal, capsys):
     for name in ("a.png", "b.jpg", "c.png"):
         photo(tmp_path / "in" / name)
@@ -256,6 +266,7 @@ def test_classes_are_added_to_those_of_earlier_runs(lively, saved_as, tmp_path, 
         ("tile=7", "tile must be a whole number from 64"),
         ("margin=1000", "margin must be a whole number from 0 to 576"),
         ("size=360", "must be [height,width]"),
+        ("flips=diagonal", "Unknown flips"),
         ("samples=4", "draws no samples"),
     ],
 )

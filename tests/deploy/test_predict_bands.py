@@ -7,6 +7,7 @@ import sys
 import imagecodecs
 import nibabel
 import numpy as np
+import onnxruntime
 import pytest
 import tifffile
 import torch
@@ -14,6 +15,7 @@ from PIL import Image, ImageSequence
 
 import unpoolx
 from unpoolx import UserError
+from unpoolx.commands.main import run_command
 from unpoolx.data.bands import RGB
 
 
@@ -85,6 +87,18 @@ def test_8_and_16_bits_stand_in_for_each_other_over_the_full_range(trained_on, c
         model, expected = trained_on(trained)
         assert_agrees(unpoolx.predict(model, given), expected)
     assert "Its 255 is taken for 65535" in capsys.readouterr().err
+
+
+def test_an_export_agrees_on_floats_with_gaps(trained_on, tmp_path):
+    pixels = noise(32, 32, 2, dtype="float32")
+    pixels[:5, :, 1] = np.nan
+    (model, _), path = trained_on(pixels), save(tmp_path / "a.tif", pixels)
+    keys = [f"input={path}", "end_to_end=true", "size=[32,32]", "batch_size=1"]
+    run_command("export", [f"checkpoint={model}", f"out={tmp_path / 'a.onnx'}", *keys])
+    (classes,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(
+        None, {"image": pixels[None]}
+    )
+    assert_agrees(unpoolx.predict(model, path), classes[0])
 
 
 def test_other_units_are_warned_of(trained_on, capsys):

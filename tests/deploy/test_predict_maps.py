@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 import torch
 from PIL import Image
@@ -142,6 +143,17 @@ def test_without_rasterio_the_position_is_said_to_be_lost(segnet, tmp_path, monk
     assert (unpoolx.predict(segnet, scene, out=tmp_path / "out") / "a.png").exists()
     printed = capsys.readouterr().err
     assert "on the map is lost" in printed and "pip install rasterio" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.jp2", {}), ("a.png", {}), ("a.jpg", {"worldfile": "yes"})]
+)
+def test_other_formats_say_that_their_position_is_lost(segnet, tmp_path, capsys, name, options):
+    rasterio.shutil.copy(save(tmp_path / "a.tif", noise(40, 50, 3)), tmp_path / name, **options)
+    if name != "a.png":
+        (tmp_path / f"{name}.aux.xml").unlink(missing_ok=True)
+    unpoolx.predict(segnet, tmp_path / name, out=tmp_path / "out")
+    assert f"{name} on the map is lost" in capsys.readouterr().err
 
 
 def test_a_cut_map_is_reported_and_the_rest_are_done(segnet, tmp_path, capsys):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from unpoolx.api.calling import library_call
-from unpoolx.checks import check_amount, check_flag, check_whole
+from unpoolx.checks import check_amount, check_choice, check_flag, check_whole
 from unpoolx.data.pairs import first_of
 from unpoolx.data.roots import absolute
 from unpoolx.deploy import media, outputs
@@ -26,7 +26,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import WriteError, write_json
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES
 from unpoolx.settings import require_size
-from unpoolx.tasks.tiles import Tiling
+from unpoolx.tasks.tiles import FLIPS, Tiling
 
 CLASSES = "predicted_classes.json"
 
@@ -120,6 +120,7 @@ def _check(options: Config) -> None:
         raise UserError("Say which model: checkpoint=FILE, a run folder, or a shipped name.")
     check_flag("overlay", options["overlay"])
     check_amount("opacity", options["opacity"], 1)
+    check_choice("flips", options["flips"], ("auto", *FLIPS))
     check_whole("seed", options["seed"], 0, MAX_SEED - 1)
     if options["samples"] != "auto":
         check_whole("samples, unless it is auto,", options["samples"], 0, MAX_SAMPLES)
@@ -159,11 +160,13 @@ def _open(options: Config) -> Painter:
     if model.task == "generation":
         raise UserError("The generator draws from a class and a view. Use `unpoolx render`.")
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    size, samples = (
+    size, samples, flips = (
         saved["task"]["arguments"].get(key) if options[key] == "auto" else options[key]
-        for key in ("size", "samples")
+        for key in ("size", "samples", "flips")
     )
-    predictor = Predictor(model, tiling, size, samples, options["seed"])
+    if flips not in (None, "none") and model.task != "segmentation":
+        raise UserError(f"flips is for segmentation, not {model.name}. Leave it out.")
+    predictor = Predictor(model, tiling, size, samples, options["seed"], flips or "none")
     if options["samples"] not in ("auto", 0) and not predictor.is_sampling:
         raise UserError(f"{model.name} draws no samples: bayesian_segnet does. Leave out samples=.")
     colours = saved["data"].get("class_colours", ())

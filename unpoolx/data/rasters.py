@@ -1,7 +1,8 @@
 """Read any image file at full depth: every page, with all its bands, in the file's own type."""
 
+import functools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from unpoolx.errors import UserError, import_extra
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
 MAX_VALUES = 4 * MAX_PIXELS  # of a page, over all its bands
-SLAB_VALUES = 1 << 26  # of a volume, that are read at a time
+SLAB_VALUES = 1 << 24  # of a compressed volume, that are read at a time
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OWN_MODES = ("L", "LA", "RGB", "RGBA", "F")  # and those of whole numbers, which start with I
@@ -57,7 +58,7 @@ def describe(path: str | Path) -> Raster:
 def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
     """With `codes`, as for a mask, a palette image gives its indices and not its colours."""
     if is_volume(path):
-        return next(_slices(path, range(page, page + 1)))
+        return _slice(path, page)
     if is_tiff(path):
         from unpoolx.data import tiff
 
@@ -68,12 +69,6 @@ def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
             return from_pillow(image, codes)
         turned = orientation(image)
         return Page(upright(deep, turned), deep.shape[2] in (2, 4), None, turned)
-
-
-def read_pages(path: str | Path) -> Iterator[Page]:
-    """All of them in turn, without unpacking a compressed volume anew for each slice."""
-    numbers = range(describe(path).pages)
-    return _slices(path, numbers) if is_volume(path) else (read_page(path, k) for k in numbers)
 
 
 def from_pillow(image: Image.Image, codes: bool = False) -> Page:
@@ -157,14 +152,23 @@ def _volume_dtype(volume: Any) -> np.dtype:
     return np.dtype(np.float32) if is_scaled else volume.get_data_dtype().newbyteorder("=")
 
 
-def _slices(path: str | Path, numbers: range) -> Iterator[Page]:
+def _slice(path: str | Path, page: int) -> Page:
     volume = open_volume(path)
     width, height, _, bands = (*volume.shape, 1, 1)[:4]
     require_page_size(path, (height, width, bands))
-    at_once = max(SLAB_VALUES // (height * width * bands), 1)
-    for start in numbers[::at_once]:
-        wanted = slice(start, min(start + at_once, numbers.stop))
-        with naming_faults(path, (zlib.error,)):
-            slab = volume.dataobj[:, :, wanted] if volume.ndim > 2 else volume.dataobj[:]
-        for values in np.moveaxis(slab.reshape(width, height, -1, bands), 2, 0):
-            yield Page(upright(values.astype(_volume_dtype(volume)), 5))
+    is_packed = str(path).lower().endswith(".gz")
+    count = max(is_packed * SLAB_VALUES // (height * width * bands), 1)
+    with naming_faults(path, (zlib.error,)):
+        status = Path(path).stat()
+        version = (status.st_mtime_ns, status.st_size)
+        slab = _slab(Path(path).absolute(), version, page - page % count, count)
+    values = slab.reshape(width, height, -1, bands)[:, :, page % count]
+    return Page(upright(values.copy(), 5))
+
+
+@functools.lru_cache(4)
+def _slab(path: Path, _version: tuple[int, int], start: int, count: int) -> np.ndarray:
+    """Kept, since reaching a slice of a .nii.gz means unpacking all those before it."""
+    volume = open_volume(path)
+    values = volume.dataobj[:, :, start : start + count] if volume.ndim > 2 else volume.dataobj[:]
+    return values.astype(_volume_dtype(volume))

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from unpoolx.errors import UserError
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
-_WORLD_FILES = (".tfw", ".TFW", ".tifw", ".tiffw", ".wld")
 _DAMAGE = (RuntimeError, IndexError, KeyError, TypeError, ZeroDivisionError)
 
 
@@ -71,17 +69,9 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
     return Page(upright(pixels, series.orientation), series.alpha, series.no_data)
 
 
-def is_georeferenced(path: Path) -> bool:
-    """By its own tags, or by a world file or GDAL's notes beside it."""
+def has_position(path: Path) -> bool:
     with _opened(path) as file:
-        if any(code in file.pages.first.tags for code in _POSITION_TAGS):
-            return True
-    with suppress(OSError):
-        if any(path.with_suffix(suffix).is_file() for suffix in _WORLD_FILES):
-            return True
-        with path.with_name(f"{path.name}.aux.xml").open("rb") as notes:
-            return re.search(rb"<(GeoTransform|GCPList)", notes.read(1 << 20)) is not None
-    return False
+        return any(code in file.pages.first.tags for code in _POSITION_TAGS)
 
 
 def is_one_raster(path: Path) -> bool:

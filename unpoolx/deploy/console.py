@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from tqdm import tqdm
 
@@ -11,16 +11,11 @@ Item = TypeVar("Item")
 
 def progress(items: Iterable[Item], unit: str, total: int | None) -> Iterable[Item]:
     """A log gets a line every half minute."""
-    delay, interval = (0, 0.2) if sys.stderr.isatty() else (1, 30)
-    return tqdm(
-        items,
-        total=total,
-        leave=False,
-        unit=unit,
-        delay=delay,
-        mininterval=interval,
-        disable=total == 1,
-    )
+    style: dict[str, Any] = {"mininterval": 0.2}
+    if not sys.stderr.isatty():
+        line = "{l_bar}{bar}{r_bar}\n"
+        style = {"delay": 1, "mininterval": 30, "miniters": 1, "position": 0, "bar_format": line}
+    return tqdm(items, total=total, leave=False, unit=unit, disable=total == 1, **style)
 
 
 def say(text: str, stream: TextIO) -> None:

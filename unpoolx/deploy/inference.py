@@ -26,6 +26,7 @@ class Predictor:
     size: Sequence[int] | None = None
     samples: int | None = None  # Monte Carlo passes: None is the model's number, 0 is none
     seed: int = 0
+    flips: str = "none"
 
     def __post_init__(self) -> None:
         keep_safe_layout(self.model)
@@ -36,7 +37,7 @@ class Predictor:
 
     @property
     def _tiled(self) -> TiledModel:
-        return TiledModel(self.model, self.tiling, self.samples, self.seed)
+        return TiledModel(self.model, self.tiling, self.samples, self.seed, self.flips)
 
     @torch.no_grad()
     @full_float32()

@@ -31,7 +31,7 @@ from unpoolx.files import replacing, write_error
 from unpoolx.tasks.tiles import Tile, pooling_grid
 
 MAX_TILES = 250_000  # a scene's pixels over a tile's
-CACHE_BYTES = 256 << 20  # GDAL's own default grows with the machine's memory
+CACHE_BYTES = 128 << 20  # GDAL's own default grows with the machine's memory
 BLOCK = 128  # divides the default step between tiles, so that no block is written twice
 
 

@@ -1,5 +1,7 @@
 """Tells images, stacks, volumes, maps and videos apart. Each kind's library loads on demand."""
 
+import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +10,9 @@ from unpoolx.deploy.inputs import VIDEO_SUFFIXES, suffix_of
 from unpoolx.deploy.job import Job
 from unpoolx.deploy.painter import Painter
 from unpoolx.errors import UserError, import_extra
+
+GEO_JP2 = re.compile(rb"uuid\xb1\x4b\xf8\xbd|gml\.data")  # the boxes of GeoJP2 and GMLJP2
+GDAL_NOTES = re.compile(rb"<(GeoTransform|GCPList)")
 
 
 def obstacle(suffix: str, painter: Painter) -> str | None:
@@ -42,6 +47,11 @@ def open_file(file: Path, painter: Painter, writing: bool = False) -> Job:
     with suppress(UserError):
         if file.is_file() and is_tiff(file):
             return _open_tiff(file, painter, writing)
+    is_jp2 = suffix_of(file) == ".jp2"
+    if writing and (_has_position_beside(file) or (is_jp2 and _holds(file, GEO_JP2))):
+        _lose_position(
+            file, painter, "To keep it, convert the file to GeoTIFF with gdal_translate."
+        )
     return Job(file, painter)
 
 
@@ -49,7 +59,7 @@ def _open_tiff(file: Path, painter: Painter, writing: bool) -> Job:
     from unpoolx.data import tiff
     from unpoolx.deploy.stacks import Stack
 
-    if tiff.is_georeferenced(file):
+    if tiff.has_position(file) or _has_position_beside(file):
         reason = _lack(painter, "rasterio", "geo", "Keeping it")
         if not tiff.is_one_raster(file):
             reason = "It is kept for a GeoTIFF of one page, which may have many bands."
@@ -58,5 +68,25 @@ def _open_tiff(file: Path, painter: Painter, writing: bool) -> Job:
 
             return Map(file, painter)
         if writing:
-            painter.reader.warn(reason, f"the position of {file} on the map is lost. {reason}")
+            _lose_position(file, painter, reason)
     return Stack(file, painter) if painter.reader.count_pages(file) > 1 else Job(file, painter)
+
+
+def _lose_position(file: Path, painter: Painter, reason: str) -> None:
+    painter.reader.warn(reason, f"the position of {file} on the map is lost. {reason}")
+
+
+def _has_position_beside(file: Path) -> bool:
+    """In a world file, such as a.tfw or a.tifw for a.tif, or in GDAL's own notes."""
+    suffix, stem = file.suffix, file.parent / file.stem
+    worlds = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld")
+    names = (f"{stem}{each}" for world in worlds for each in (world.lower(), world.upper()))
+    return any(map(os.path.isfile, names)) or _holds(Path(f"{file}.aux.xml"), GDAL_NOTES)
+
+
+def _holds(file: Path, pattern: re.Pattern[bytes]) -> bool:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return pattern.search(stream.read(1 << 20)) is not None
+    return False

@@ -19,7 +19,6 @@ from unpoolx.data.rasters import (
     is_tiff,
     is_volume,
     read_page,
-    read_pages,
     require_page_size,
 )
 from unpoolx.deploy.console import say
@@ -55,10 +54,7 @@ class Reader:
         return describe(file).pages if has_pages and not self.bands.paged else 1
 
     def pages(self, file: Path) -> Iterator[Tensor]:
-        if self.count_pages(file) > 1:
-            yield from (self.fit(page, file) for page in read_pages(file))
-        else:
-            yield self.image(file)
+        return (self.image(file, page) for page in range(self.count_pages(file)))
 
     def image(self, file: Path, page: int = 0) -> Tensor:
         if not file.is_file():  # a pipe can be read only once
@@ -66,7 +62,7 @@ class Reader:
         if self.bands.paged:
             return self.fit(read_joined(file), file)
         if is_volume(file) or is_tiff(file):
-            if self._shown_bands(file) and describe(file).pages == 1:
+            if describe(file).pages == 1 and self._shown_bands(file):
                 return self._viewed(file)
             return self.fit(read_page(file, page), file)
         with opened(file) as image:
