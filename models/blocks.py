@@ -33,9 +33,11 @@ def norm_act(channels: int, eps: float, act: nn.Module | None = None) -> Sequent
     return Sequential(norm=nn.BatchNorm2d(channels, eps), act=nn.Identity() if act is None else act)
 
 
-def caffe_norm(channels: int, relu: bool = True, shift: float = 0.001) -> Sequential:
+def caffe_norm(
+    channels: int, relu: bool = True, shift: float = 0.001, eps: float = 1e-9
+) -> Sequential:
     """The BatchNorm layer that SegNet and DeconvNet share, and its ReLU."""
-    layers = norm_act(channels, eps=1e-9, act=nn.ReLU() if relu else None)
+    layers = norm_act(channels, eps, act=nn.ReLU() if relu else None)
     nn.init.constant_(layers.get_parameter("norm.bias"), shift)
     return layers
 
@@ -45,8 +47,10 @@ class ConvBlock(Sequential):
 
     conv: nn.Conv2d
 
-    def __init__(self, conv: nn.Conv2d, relu: bool = True, shift: float = 0.001) -> None:
-        super().__init__(conv=conv, norm=caffe_norm(conv.out_channels, relu, shift))
+    def __init__(
+        self, conv: nn.Conv2d, relu: bool = True, shift: float = 0.001, eps: float = 1e-9
+    ) -> None:
+        super().__init__(conv=conv, norm=caffe_norm(conv.out_channels, relu, shift, eps))
 
 
 class PlainBlock(Sequential):

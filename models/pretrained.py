@@ -1,4 +1,4 @@
-"""Starts the encoder of SegNet, DeconvNet or FCN from VGG-16, with or without BatchNorm."""
+"""Starts the encoder of SegNet, DeconvNet, FCN or U-Net from VGG-16, with or without BatchNorm."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from unpoolx.errors import UserError, unknown_choice
 from unpoolx.models.blocks import ConvBlock, PlainBlock
 from unpoolx.models.normalise import adapted_filters, reverses_bands
-from unpoolx.models.vgg import VGG16, batch_norm_of, encoder_stages
+from unpoolx.models.vgg import VGG16, batch_norm_of
 
 Layer = dict[str, Tensor]  # the tensors of one module, by their last name
 
@@ -82,7 +82,8 @@ class VGGWeights:
                 "model.preprocessing=bgr_centred, or rgb_centred if their filters were reordered.",
                 stacklevel=4,
             )
-        blocks = [block for stage in encoder_stages(model) for block in stage]
+        encoder = model.get_submodule("encoder").modules()
+        blocks = [each for each in encoder if isinstance(each, ConvBlock | PlainBlock)]
         for block, (conv, norm) in zip(blocks, self._convolutions(layers), strict=True):
             if block is blocks[0] and conv["weight"].shape[1] == 3:
                 bands, reverse = block.conv.in_channels, reverses_bands(model)

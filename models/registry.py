@@ -21,6 +21,7 @@ class Model(nn.Module):
     arguments: dict[str, Any]
     class_names: list[str]  # of a loaded model
     decided: Mapping[str, Any] = {}  # the values that the builder chose for arguments left open
+    for_vgg: ClassVar[Mapping[str, Any]] = {}  # the arguments that `pretrained` needs
 
 
 register = functools.partial(registry.register, "model")
@@ -55,6 +56,10 @@ def create(
             raise UserError(f"{name} has no VGG-16 encoder to load. pretrained is for: {able}.")
         weights = VGGWeights.find(pretrained)
         arguments["preprocessing"] = arguments.get("preprocessing") or weights.preprocessing
+        for key, needed in getattr(registry.lookup("model", name), "for_vgg", {}).items():
+            if arguments.get(key) not in (None, needed):
+                raise UserError(f"pretrained needs {key}={needed}, not {arguments[key]}.")
+            arguments[key] = needed
     if band_statistics is not None:
         arguments |= _band_arguments(name, taken, count_bands(band_statistics))
     # A checkpoint must not depend on a later version's defaults.

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 GPU = "cuda"
 ON_GPU = f"trainer.device={GPU}"
-SEGMENTERS = ["segnet", "segnet_basic", "bayesian_segnet", "enet", "deconvnet", "fcn"]
+SEGMENTERS = ["segnet", "segnet_basic", "bayesian_segnet", "enet", "deconvnet", "fcn", "unet"]
 
 
 def metrics(folder):

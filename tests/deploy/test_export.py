@@ -37,6 +37,7 @@ SMALL = {
     "segnet": {"width": 0.06},
     "segnet_basic": {"width": 0.1},
     "swwae": {"maps": [[4], [5, 3]], "pool": [2, 3]},
+    "unet": {"width": 0.06},
 }
 REFUSED = {("fcn", "switch"), ("fcn", "zero"), ("generator", "switch")}
 DECODERS = ["switch", "zero", "transpose", "dense_transpose", "nearest", "bilinear"]

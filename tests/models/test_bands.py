@@ -21,6 +21,7 @@ MODELS = [
     ("bayesian_segnet", {"basic": True}),
     ("deconvnet", {"fc_channels": 64}),
     ("fcn", {}),
+    ("unet", {}),
 ]
 
 

@@ -218,3 +218,16 @@ def test_learned_decoders_start_as_bilinear_interpolation(name, factor):
     for extra in (0, 1 - factor, factor - 1):
         expected = F.pad(doubled(x, factor), (0, extra, 0, extra), mode="replicate")
         torch.testing.assert_close(decoder.to_size(x, expected.shape[-2:]), expected)
+
+
+@pytest.mark.parametrize(("encoder", "counts"), [("unet", [2] * 5), ("vgg16", [2, 2, 3, 3, 3])])
+def test_unet(encoder, counts):
+    model = trained_looking("unet", width=1 / 16, decoder="switch", encoder=encoder)
+    stock, image = Stock(model, eps=1e-5), torch.rand(2, 3, 37, 50).double()
+    x, skips = stock.blocks(model.preprocess(image), counts[0]), []
+    for count in counts[1:]:
+        skips.append(x)
+        x = stock.blocks(stock.pool(x), count)
+    while skips:
+        x = stock.blocks(torch.cat([skips.pop(), stock.unpool(stock.conv(x, 1))], 1), 2)
+    torch.testing.assert_close(model(image), stock.conv(x, 1))

@@ -27,6 +27,7 @@ SMALL = {
     "bayesian_segnet": {"width": 1 / 16},
     "deconvnet": {"width": 1 / 32},
     "fcn": {"width": 1 / 32},
+    "unet": {"width": 1 / 32},
     "swwae": {"channels": 3, "maps": [[4, 4], [4]]},
     "conv_autoencoder": {"channels": 3},
 }

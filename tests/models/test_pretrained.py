@@ -216,3 +216,18 @@ def test_wrong_files(tmp_path):
     refused(saved([1, 2], file), "not VGG-16: it has 0")
     del state["features.1.running_var"]
     refused(saved(state, file), "damaged")
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_unet_takes_vggs_encoder_and_keeps_it_when_fine_tuned(batch_norm, train, tmp_path):
+    vgg, image = narrow_vgg(batch_norm), torch.rand(1, 3, 32, 64)
+    file = saved(vgg.state_dict(), tmp_path / "vgg.pth")
+    model, deepest = create("unet", pretrained=file, width=WIDTH).eval(), []
+    model.encoder[-1].register_forward_hook(lambda _, __, out: deepest.append(out.detach()))
+    model(image)
+    assert_same(deepest[0], vgg.features[:-1](imagenet(image)))
+
+    keys = ["model=unet", f"model.width={WIDTH}", "trainer.max_steps=1"]
+    first = train(tmp_path / "first", *keys, f"model.pretrained={file}")
+    tuned = train(tmp_path / "tuned", *keys, f"init={first}")
+    assert torch.load(tuned / "best.pt")["model"]["arguments"]["encoder"] == "vgg16"

@@ -15,6 +15,7 @@ NETWORKS = {  # name, arguments that make it small, decoders
     "bayesian": ("bayesian_segnet", {"width": 1 / 16}, ALL),
     "bayesian_basic": ("bayesian_segnet", {"width": 1 / 8, "basic": True}, ALL),
     "enet": ("enet", {"width": 1 / 4}, ALL),
+    "unet": ("unet", {"width": 1 / 16}, ALL),
     "deconvnet": ("deconvnet", {"width": 1 / 16, "fc_channels": 256}, ALL),
     "fcn": ("fcn", {"width": 1 / 16}, FILLING),
     "fcn_basic": ("segnet_basic", {"width": 1 / 8, "variant": "fcn"}, FILLING),
@@ -37,6 +38,9 @@ def small(network, **changes):
         ("enet", {"num_classes": 12}, 363_856),
         ("enet", {"num_classes": 20}, 364_376),
         ("deconvnet", {}, 251_805_653),
+        # Figure 1 has 31,031,810 for RGB. Ours has a quarter of the up-convolutions' weights,
+        # BatchNorm on 5,888 maps, and 4x4 kernels on the 960 that go up.
+        ("unet", {}, 31_031_810 - 3 * 2 * (512**2 + 256**2 + 128**2 + 64**2) + 2 * 5888 + 16 * 960),
         # VGG-16 has 134,260,544 without its last layer; then the scores and the upsampling.
         ("fcn", {"stride": 32}, 134_260_544 + 21 * 4097 + 21**2 * 64**2),
         ("fcn", {"stride": 16}, 134_260_544 + 21 * (4097 + 513) + 21**2 * (4**2 + 32**2)),
@@ -93,9 +97,8 @@ def test_one_seed_gives_all_decoders_the_same_shared_weights(network):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_arguments_rebuild_the_model(network):
     model = small(network).eval()
-    assert model.arguments["decoder"] == (
-        "dense_transpose" if network.startswith("fcn") else "switch"
-    )
+    own = {"fcn": "dense_transpose", "fcn_basic": "dense_transpose", "unet": "transpose"}
+    assert model.arguments["decoder"] == own.get(network, "switch")
     again = create(model.name, **model.arguments).eval()
     again.load_state_dict(model.state_dict())
     image = torch.rand(1, 3, 20, 24)
@@ -168,6 +171,8 @@ def test_overfits_a_tiny_batch(network):
         ("bayesian_segnet", {"basic": True, "pretrained": "vgg16"}, "no VGG-16 encoder"),
         ("enet", {"pretrained": "vgg16"}, "no VGG-16 encoder.*segnet"),
         ("enet", {"init": "he"}, "smooth, torch"),
+        ("unet", {"encoder": "resnet18"}, "unet, vgg16"),
+        ("unet", {"encoder": "unet", "pretrained": "vgg16"}, "needs encoder=vgg16"),
         ("deconvnet", {"fc_channels": 0.5}, "fc_channels"),
         ("fcn", {"decoder": "switch"}, "keeps no switches"),
         ("fcn", {"decoder": "zero"}, "no convolution follows"),

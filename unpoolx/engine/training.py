@@ -145,12 +145,13 @@ def _new_trainer(config: Config, world: World) -> Trainer:
 
 
 def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
-    """Weights go with the preprocessing that they were trained on, and replace VGG's."""
-    theirs = start["model"]["arguments"].get("preprocessing")
-    if theirs is None or "preprocessing" not in config["model"]:
+    """Weights go with the preprocessing and the encoder that they had, and replace VGG's."""
+    ours, theirs = config["model"], start["model"]["arguments"]
+    if theirs.get("preprocessing") is None or "preprocessing" not in ours:
         return config
-    changes = {"preprocessing": config["model"]["preprocessing"] or theirs, "pretrained": None}
-    return config | {"model": {key: changes.get(key, old) for key, old in config["model"].items()}}
+    changes = {key: ours.get(key) or theirs.get(key) for key in ("preprocessing", "encoder")}
+    changes["pretrained"] = None
+    return config | {"model": {key: changes.get(key, old) for key, old in ours.items()}}
 
 
 def _resumed_trainer(config: Config, saved: Checkpoint, world: World) -> Trainer:
