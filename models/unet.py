@@ -2,7 +2,7 @@
 
 Follows the paper's Figure 1: five levels of two 3x3 convolutions, and a decoder that concatenates
 each level's encoder map. The input has ImageNet's normalisation. Departures:
-- Convolutions are padded, so nothing is cropped and the logits have the image's size, whatever it is.
+- Convolutions are padded, so nothing is cropped and the logits have the image's size.
 - BatchNorm follows each 3x3 convolution.
 - The paper's 2x2 up-convolution both halves the channels and doubles the size. Here a 1x1
   convolution does the first and `decoder` the second, so that any decoder fits.

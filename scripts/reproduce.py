@@ -25,6 +25,7 @@ from unpoolx.commands.main import run_command
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import build_task, resolved
 from unpoolx.engine.evaluation import Evaluator
+from unpoolx.engine.logger import is_finished
 from unpoolx.engine.resuming import OPERATION
 from unpoolx.engine.world import World, choose_device
 from unpoolx.errors import UserError
@@ -76,7 +77,7 @@ def train_and_score(
     run_command("train", [*start, *overrides], on_start=on_start)
     file = folder / run_folder.METRICS
     metrics = json.loads(file.read_text()) if file.exists() else None
-    if metrics is None or metrics["step"] < metrics["max_steps"]:
+    if metrics is None or not is_finished(metrics):
         sys.exit("The run is not finished, so nothing is recorded. Repeat this command to go on.")
 
     config = resolved(run_folder.read_config(folder))

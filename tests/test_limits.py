@@ -24,7 +24,7 @@ OTHER_NUMBERS = {
     *("model.dropout", "model.beta", "model.skip_scales"),
     *("task.class_weights", "task.enet_constant", "task.label_seed", "task.input_weight"),
     *("task.intermediate_weight", "task.image_weight", "task.mask_weight", "task.ranges"),
-    *("task.augment", "task.ramp", "task.loss_weights", "augment.foreground"),
+    *("task.augment", "task.ramp", "task.loss_weights", "augment.foreground", "trainer.ema"),
     *("model.stride", "model.streams"),  # a choice among a few
     "seeds",  # whose number compare limits
 }

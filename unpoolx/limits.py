@@ -25,6 +25,7 @@ LIMITS: dict[str, dict[str, int]] = {
         "trainer.max_minutes": 10**9,
         "trainer.validate_every": 10**9,
         "trainer.checkpoint_every": 10**9,
+        "trainer.patience": 10**9,
         "trainer.log_every": 10**9,
         "trainer.batch_norm_batches": 10**9,
         "task.size": MAX_SIDE,

@@ -1,5 +1,5 @@
 # @package _global_
-note: To finish in a minute, this U-Net has a quarter of its width. For the full network, add model.width=1.
+note: By default, this short run has a quarter of the paper's width. For the full network, add model.width=1.
 
 model:
   width: 0.25

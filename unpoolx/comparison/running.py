@@ -14,6 +14,7 @@ from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, build_model, build_task, merged, require_seed, resolved
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.interpolation import escape
+from unpoolx.engine.logger import is_finished
 from unpoolx.engine.resuming import changes_to_result, is_location
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
@@ -85,7 +86,7 @@ def _is_scored(folder: Path, split: str) -> bool:
         return False
     scores, metrics = (json.loads(file.read_text("utf-8")) for file in files)
     best = metrics["best"]["step"]
-    return metrics["step"] >= metrics["max_steps"] and scores.get("step", best) == best
+    return is_finished(metrics) and scores.get("step", best) == best
 
 
 def _name(choice: Any) -> str:

@@ -28,6 +28,12 @@ class Progress:
     def validated_step(self) -> int:
         return int(self.history[-1]["step"]) if self.history else 0
 
+    def has_stalled(self, patience: int | None) -> bool:
+        """Whether that many validations have followed the best."""
+        if patience is None or self.best is None:
+            return False
+        return sum(entry["step"] > self.best["step"] for entry in self.history) >= patience
+
     def plain(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
@@ -36,14 +42,26 @@ def curve_values(scores: Scores) -> dict[str, float]:
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
+def is_finished(metrics: dict[str, Any]) -> bool:
+    """Of the content of metrics.json."""
+    return metrics["step"] >= metrics["max_steps"] or metrics.get("stopped_early", False)
+
+
 class Logger:
     """Writes on the main rank only, and makes no file before it has something to log."""
 
     def __init__(
-        self, folder: Path, progress: Progress, steps: int, monitor: str, is_main: bool
+        self,
+        folder: Path,
+        progress: Progress,
+        steps: int,
+        monitor: str,
+        is_main: bool,
+        patience: int | None = None,
     ) -> None:
         self.folder, self.progress, self.is_main = folder, progress, is_main
         self.first_step, self.steps, self.monitor = progress.step + 1, steps, monitor
+        self.patience = patience
 
     @functools.cached_property
     def board(self) -> EventLog | None:
@@ -56,8 +74,9 @@ class Logger:
 
     def validation(self, scores: Scores, pictures: Tensors) -> None:
         self.scalars("val", curve_values(scores))
-        per_class = {each["name"]: each.get("iou") for each in scores.get("classes", ())}
-        self.scalars("val_iou", curve_values(per_class))
+        for score in ("iou", "dice"):
+            per_class = {each["name"]: each.get(score) for each in scores.get("classes", ())}
+            self.scalars(f"val_{score}", curve_values(per_class))
         if self.board:
             for name, picture in pictures.items():
                 self.board.image(f"val/{name}", picture, self.progress.step)
@@ -67,6 +86,7 @@ class Logger:
         metrics = {
             "step": progress.step,
             "max_steps": self.steps,
+            "stopped_early": progress.step < self.steps and progress.has_stalled(self.patience),
             "seconds": round(progress.seconds, 1),
             "monitor": self.monitor,
             "best": progress.best,

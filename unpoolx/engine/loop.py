@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
 from unpoolx.engine import batch_norm, checkpoint
+from unpoolx.engine.averaging import Average
 from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
 from unpoolx.engine.checkpoint import Checkpoint
@@ -54,12 +55,17 @@ class Trainer:
         place(model, world, settings.channels_last)
         self.optimiser = Optimiser(model, parse(OptimiserSettings, "optim", config["optim"]))
         self.train_step = TrainStep(model, task, self.optimiser, settings, world, self.steps)
+        self.average = Average(model, settings.ema, world) if settings.ema else None
         self._losses: list[Tensors] = []  # of the last steps, still on the device
         self.progress = Progress(epoch_size=task.training_size())
 
     def restore(self, saved: Checkpoint) -> None:
         checkpoint.load_weights(self.model, saved)
         training = saved["training"]
+        if self.average:
+            self.average.restart()
+        if "weights" in training:  # the others were their average
+            checkpoint.load_weights(self.model, training)
         self.optimiser.restore(training["optimiser"])
         if training["scaler"]:
             self.train_step.scaler.load_state_dict(training["scaler"])
@@ -69,6 +75,10 @@ class Trainer:
             print(f"Warning: the training samples have changed, from {before} to {now}.")
         self.progress.epoch_size = now
 
+    @property
+    def has_stalled(self) -> bool:
+        return self.progress.has_stalled(self.settings.patience)
+
     def run(self, folder: Path, stop: Stop, before_writing: Callable[[], None]) -> bool:
         """Train to the end, or until `stop` says so. Returns whether the run is finished.
 
@@ -77,7 +87,9 @@ class Trainer:
         """
         self._before_writing = before_writing
         progress, settings = self.progress, self.settings
-        self.logger = Logger(folder, progress, self.steps, self.task.monitor, self.world.is_main)
+        self.logger = Logger(
+            folder, progress, self.steps, self.task.monitor, self.world.is_main, settings.patience
+        )
         remaining = range(progress.step, self.steps)
         loader = self._batches(remaining, progress.samples, settings.accumulate).load(
             self.workers, pin=self.world.device.type == "cuda"
@@ -88,11 +100,14 @@ class Trainer:
         with stop.catching_signals(), closing(loader), bar:
             try:
                 self._validate_if_due(stop)  # a signal may have cut the last one short
-                for batches in loader:
+                for batches in () if self.has_stalled else loader:
                     if (loss := self._step(batches)) is not None:
                         bar.set_postfix(loss=f"{loss:.4g}", refresh=False)
                     bar.update()
                     saved = self._validate_if_due(stop)
+                    if saved and progress.step < self.steps and self.has_stalled:
+                        tqdm.write(f"Stopping early: trainer.patience={settings.patience} is up.")
+                        break
                     if progress.step < self.steps and self._must_stop(stop):
                         raise Abandoned
                     if not saved and progress.step % settings.checkpoint_every == 0:
@@ -112,6 +127,8 @@ class Trainer:
         rate = self.optimiser.set_rate(self.schedule(progress.step, self.steps))
         self._seed_step()
         self._losses.append(self.train_step(batches, progress.step))
+        if self.average:
+            self.average.update(progress.step)
         progress.step += 1
         progress.samples += self.settings.samples_per_step
         logs = progress.step % self.settings.log_every == 0 or progress.step in (1, self.steps)
@@ -135,6 +152,10 @@ class Trainer:
             self.progress.loss_sum += loss
         return terms
 
+    def _as_saved(self) -> AbstractContextManager[None]:
+        """Inside, the model has the weights that are validated and saved."""
+        return self.average.applied() if self.average else nullcontext()
+
     def _seed_step(self) -> None:
         position = (self.progress.step, self.world.rank)
         torch.manual_seed(derive_seed(self.config["seed"], Draw.STEP, *position))
@@ -146,7 +167,8 @@ class Trainer:
                 # Not recorded, so that the run ends as one that was never stopped does.
                 self._save(BEST, self._score(stop))
             else:
-                self._settle_statistics(stop)
+                with self._as_saved():
+                    self._settle_statistics(stop)
         return any(votes.values())
 
     def _validate_if_due(self, stop: Stop) -> bool:
@@ -155,7 +177,8 @@ class Trainer:
         if not due or progress.step == progress.validated_step:
             return False
         scores = self._score(stop)
-        pictures = self.evaluator.pictures(self.model, "val") if self.world.is_main else {}
+        with self._as_saved():
+            pictures = self.evaluator.pictures(self.model, "val") if self.world.is_main else {}
         self.logger.validation(scores, pictures)
 
         loss = progress.loss_sum / (progress.step - progress.validated_step)
@@ -175,8 +198,9 @@ class Trainer:
 
     def _score(self, stop: Stop) -> Scores:
         self._read_losses()
-        self._settle_statistics(stop)
-        scores = self.evaluator.score(self.model, "val", stop.signalled)
+        with self._as_saved():
+            self._settle_statistics(stop)
+            scores = self.evaluator.score(self.model, "val", stop.signalled)
         if not math.isfinite(scores[self.task.monitor]):
             raise self._diverged(f"The validation {self.task.monitor} is not finite")
         return scores | {"step": self.progress.step}
@@ -208,6 +232,9 @@ class Trainer:
             "optimiser": self.optimiser.state(),
             "scaler": self.train_step.scaler.state_dict(),
         }
+        if self.average:
+            weights = checkpoint.plain_weights(self.model)
+            training["weights"] = {name: tensor.clone() for name, tensor in weights.items()}
         self._save(LAST, scores, training=training)
         self.world.on_main(self.logger.save)
 
@@ -220,7 +247,8 @@ class Trainer:
             checkpoint.write(self.logger.folder / name, content | moment | more)
 
         self._before_writing()
-        self.world.on_main(write)
+        with self._as_saved():
+            self.world.on_main(write)
 
     def _diverged(self, symptom: str, step: int | None = None) -> UserError:
         return UserError(

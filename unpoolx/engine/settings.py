@@ -29,9 +29,12 @@ class TrainerSettings:
     channels_last: bool
     workers: str
     compile: bool | str = "auto"
+    ema: float | None = None
+    patience: int | None = None
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})
+        require("trainer.ema", self.ema, above=0, below=1)
         for name, value in vars(self).items():
             if not isinstance(value, str | bool):
                 require(f"trainer.{name}", value, above=0)

@@ -197,4 +197,6 @@ def _announce(trainer: Trainer, folder: Path) -> None:
     ]
     if step >= trainer.steps:
         lines[-1] = f"{folder} is finished. To train it further, raise trainer.max_steps."
+    elif trainer.has_stalled:
+        lines[-1] = f"{folder} has stopped early. To train it further, raise trainer.patience."
     print("\n".join(str(line) for line in lines if line), flush=True)

@@ -47,6 +47,10 @@ class World:
             dist.all_reduce(tensor)
             tensor /= self.size
 
+    def broadcast_(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            dist.broadcast(tensor, 0)
+
     def gather(self, value: Result) -> list[Result]:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
