@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import onnxruntime
 import pytest
+import rasterio
 import tifffile
 import torch
 from PIL import Image, ImageSequence
@@ -123,6 +124,18 @@ def test_a_released_checkpoint_sees_what_pillow_shows_and_says_what_is_lost(
     expected = unpoolx.load(segnet)(shown[None] / 255).argmax(1)[0].numpy()
     assert (unpoolx.predict(segnet, path) == expected).mean() > 0.99
     assert warning in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_released_checkpoint_takes_a_tiff_that_pillow_cannot_decode(segnet, tmp_path):
+    grey = photo(24, 40)
+    with rasterio.open(
+        tmp_path / "a.tif", "w", "GTiff", 40, 24, 1, dtype="uint16", interleave="band"
+    ) as file:
+        file.write(grey.astype("uint16") * 257, 1)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages.first.tags["PlanarConfiguration"].overwrite(2)
+    assert_agrees(unpoolx.predict(segnet, tmp_path / "a.tif"), unpoolx.predict(segnet, grey))
 
 
 def test_an_rgb_model_refuses_a_multispectral_file(segnet, saved_as, tmp_path):

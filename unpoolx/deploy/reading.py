@@ -63,7 +63,8 @@ class Reader:
             return self.fit(read_joined(file), file)
         if is_volume(file) or is_tiff(file):
             if describe(file).pages == 1 and self._shown_bands(file):
-                return self._viewed(file)
+                with suppress(UserError):  # Pillow opens more kinds of TIFF than it decodes
+                    return self._viewed(file)
             return self.fit(read_page(file, page), file)
         with opened(file) as image:
             if image.format != "MPO" and getattr(image, "is_animated", False):
