@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import importlib
 import io
 import os
 import shlex
@@ -17,7 +16,7 @@ from omegaconf import DictConfig
 from unpoolx.api.config import own_hydra
 from unpoolx.api.failures import explain
 from unpoolx.commands.overrides import prepare
-from unpoolx.engine.allocator import bound_plan_caches, keep_heap_pages
+from unpoolx.engine.allocator import bound_plan_caches, import_for_good, keep_heap_pages
 from unpoolx.errors import unknown_choice
 from unpoolx.limits import check_limits
 
@@ -80,7 +79,7 @@ def _job(module: str, hooks: dict[str, object], config: DictConfig) -> object:
     bound_plan_caches()
     try:
         check_limits(config, module)
-        return importlib.import_module(f"unpoolx.commands.{module}").run(config, **hooks)
+        return import_for_good(f"unpoolx.commands.{module}").run(config, **hooks)
     except Exception as error:
         message = _message(error, module, [])
         if HydraConfig.get().mode != RunMode.MULTIRUN:

@@ -1,8 +1,12 @@
 """The process's memory settings. Commands apply them; importing the library never does."""
 
 import ctypes
+import gc
+import importlib
 import os
 import platform
+import sys
+from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -29,3 +33,19 @@ def bound_plan_caches() -> None:
     """
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "256")
+
+
+def import_for_good(name: str) -> ModuleType:
+    """Import a module, and keep the garbage collector from scanning what that made.
+
+    torch's objects live as long as the process, and the passes over them, during the import and
+    at exit, are a large part of a short command.
+    """
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
