@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from unpoolx.checks import check_count, check_flag
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import scaled
 from unpoolx.models.modes import evaluating
@@ -24,7 +25,7 @@ from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.ops.torch_internals import shallow_copy
 from unpoolx.registry import register
 
-MAX_SAMPLES = 10_000
+MAX_SAMPLES = limit("model.samples")
 
 
 class Posterior(NamedTuple):

@@ -4,9 +4,10 @@ from torch import nn
 
 from unpoolx.errors import UserError
 from unpoolx.fusion import Sequential
+from unpoolx.limits import limit
 from unpoolx.models.decoders import Decoder, make_pool
 
-MAX_WIDTH = 16
+MAX_WIDTH = limit("model.width")
 
 
 def scaled(channels: int, width: float) -> int:

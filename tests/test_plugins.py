@@ -81,6 +81,8 @@ def test_the_guided_decoder_trains_is_compared_and_exports(plug, tiny, monkeypat
     assert [gate.kernel_size for gate in gates] == [(5, 5)] * 4
     switch, guided = json.loads(Path("runs/compared/comparison.json").read_text())["rows"]
     assert guided["costs"]["parameters"] - switch["costs"]["parameters"] == 4 * 8 * (9 + 1)
+    # A guide has 32 bits for each of a window's four cells, where its switch has 2.
+    assert guided["costs"]["passed_bytes"] == 64 * switch["costs"]["passed_bytes"]
     assert "agree with the torch model" in capsys.readouterr().out
     assert Path("guided.onnx").exists()
 
@@ -103,6 +105,50 @@ def test_the_model_the_set_and_the_loss_serve_every_command(plug, cells, refusal
     assert "takes no decoder" in refusal("train", "model=small", "decoder=zero")
     assert "Did you mean 'model.channels'" in refusal("train", "model=small", "model.chanels=1")
     assert "Set data.root=" in refusal("train", "data=cells")
+
+
+def test_a_model_with_its_own_classes_and_a_frozen_norm_trains_and_exports(plug, cells, capsys):
+    class Frozen(torch.nn.Sequential):
+        def __init__(self):
+            super().__init__(torch.nn.BatchNorm2d(3), torch.nn.Conv2d(3, 2, 1))
+            self[0].running_mean.fill_(5)
+
+        def train(self, mode=True):
+            super().train(mode)[0].eval()
+            return self
+
+    plug(cells=DATA)
+    unpoolx.register("model", "frozen")(Frozen)
+    run_command("train", ["model=frozen", "data=cells", "data.root=cells", "run_dir=run", *SHORT])
+    assert torch.load("run/best.pt")["weights"]["0.running_mean"].tolist() == [5, 5, 5]
+    run_command("export", ["checkpoint=run", "out=frozen.pt2"])
+    assert "agree with the torch model" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("torch.tensor(self.images[index])", "self.images[index]", "not a ndarray"),
+        ("self.images[index])", "self.images[index]) / 255", "not float32 of 3 x 17 x 22"),
+        ("self.images[index])", "self.images[index]).movedim(0, 2)", "not uint8 of 17 x 22 x 3"),
+        ("self.masks[index])", "self.masks[index])[None]", "not uint8 of 1 x 17 x 22"),
+        (
+            "self.masks[index])",
+            "self.masks[index]) * index",
+            "train split holds 2",
+        ),
+        ("self.masks[index])", "self.masks[index]).long() - 1", "holds -1"),
+        ("return self.classifier(", "return None, self.classifier(", "logits, not a tuple"),
+    ],
+)
+def test_mistakes_in_a_set_or_a_model_are_named(plug, cells, refusal, right, wrong, cause):
+    plug(small=MODEL.replace(right, wrong), cells=DATA.replace(right, wrong))
+    assert cause in refusal("train", "model=small", "data=cells", "data.root=cells", *SHORT)
+
+
+def test_a_misspelt_section_of_a_first_stage_is_refused():
+    with pytest.raises(unpoolx.UserError, match="Did you mean 'trainer'"):
+        unpoolx.train(model="enet", first_stage={"trainr": {"max_steps": 1}})
 
 
 def test_stored_names_import_nothing_and_say_what_is_missing(plug, cells, refusal, monkeypatch):

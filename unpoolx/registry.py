@@ -143,6 +143,8 @@ def bind(
     """A part's keyword arguments: those `given`, and those `offered` that it asks for by name."""
     taken = keywords(kind, name)
     for key in () if "**" in taken else given:
+        if not taken:
+            raise UserError(f"{name} takes no arguments, and was given {key}.")
         check_choice(f"{name} argument", key, taken)
     arguments = {key: value for key, value in (offered or {}).items() if key in taken} | dict(given)
     for key in required(taken):

@@ -113,8 +113,11 @@ def graphs(monkeypatch):
         captured.append(graph)
         return graph.forward
 
+    def compile(model, fullgraph=False, **_):
+        return real(model, backend=backend, fullgraph=fullgraph)
+
     torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", lambda model, **_: real(model, backend=backend))
+    monkeypatch.setattr(torch, "compile", compile)
     return captured
 
 
@@ -163,7 +166,7 @@ def compiles_whole(name, decoder, graphs):
     inputs = [torch.rand(2, 3, 33, 40)]
     if name == "generator":
         inputs = [torch.tensor([0, 1]), torch.rand(2, 2)]
-    torch.compile(model)(*inputs)
+    torch.compile(model, fullgraph=True)(*inputs)
     assert len(graphs) == 1
 
 

@@ -231,3 +231,14 @@ def test_a_network_is_freed_without_the_collector():
 def test_only_modules_are_taken():
     with pytest.raises(TypeError, match="not OrderedDict"):
         unpoolx.accelerate(Staged().state_dict())
+
+
+def test_code_that_picks_layers_by_their_type_still_finds_them():
+    model = unpoolx.accelerate(unpoolx.accelerate(ConvNormRelu(3, 4)))
+    kinds = [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
+    assert [type(layer) for layer in model] == kinds
+    assert {type(layer) for layer in model} == set(kinds)
+    assert type(model[0]) != nn.ConvTranspose2d  # noqa: E721
+    assert type(model[0]).__base__ is nn.Conv2d
+    parametrizations.weight_norm(model[0])
+    assert type(model[0]) not in kinds

@@ -11,6 +11,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, typed_keys
+from unpoolx.checks import check_choice
 from unpoolx.engine import run_folder, training
 from unpoolx.engine.build import resolved
 from unpoolx.engine.interpolation import calls_resolver, escape, map_text
@@ -109,6 +110,8 @@ def _obey_the_user(config: DictConfig, typed: set[str]) -> None:
     while stage and prefix not in typed:
         if not isinstance(stage, DictConfig):
             raise UserError(f"{prefix} must hold changes to the config, not {stage!r}.")
+        for section in stage:
+            check_choice(f"section of {prefix}", section, list(map(str, config)))
         for key in typed:
             section, _, name = key.rpartition(".")
             changes = OmegaConf.select(stage, section) if section else None

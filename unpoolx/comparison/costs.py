@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unpoolx.engine.batches import TrainingBatches, to_device
 from unpoolx.engine.loop import Trainer
@@ -80,23 +80,29 @@ def _median_milliseconds(
 
 @torch.no_grad()
 def _passed_bytes(trainer: Trainer, image: Tensors) -> int:
-    """The switches that go from encoder to decoder, beside the code that all decoders get."""
-    passed: dict[int, Switches | SoftSwitches] = {}
+    """The switches and guides that go from encoder to decoder, beside the code that all get."""
+    passed: dict[int, Tensor | Switches] = {}
 
-    def note(layer: nn.Module, args: tuple[object, ...]) -> None:
-        passed.update({id(arg): arg for arg in args if isinstance(arg, Switches | SoftSwitches)})
+    def note_switches(layer: nn.Module, args: tuple[object, ...]) -> None:
+        passed.update({id(arg): arg for arg in args if isinstance(arg, Switches)})
+        passed.update({id(arg): arg.position for arg in args if isinstance(arg, SoftSwitches)})
+
+    def note_guide(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
+        passed[id(args[-1])] = args[-1]
 
     # Soft switches reach only the stage that holds the decoder.
     hooks = [
-        layer.register_forward_pre_hook(note)
+        layer.register_forward_pre_hook(note_switches)
         for layer in trainer.model.modules()
         if any(isinstance(m, Decoder) and m.needs_switches for m in (layer, *layer.children()))
+    ]
+    hooks += [
+        layer.register_forward_pre_hook(note_guide)
+        for layer in trainer.model.modules()
+        if isinstance(layer, Decoder) and layer.needs_guide
     ]
     with fusion(False):  # fused layers use the switches without calling the decoder
         trainer.task.outputs(trainer.model.eval(), image)
     for hook in hooks:
         hook.remove()
-    return sum(
-        each.nbytes if isinstance(each, Switches) else each.position.nbytes
-        for each in passed.values()
-    )
+    return sum(each.nbytes for each in passed.values())

@@ -55,7 +55,7 @@ def write_report(
         f"{trainer.settings.samples_per_step} samples"
         f"{' after its first stage' if config['first_stage'] else ''}; "
         "its checkpoint was chosen on validation. "
-        "Bytes passed are the switches of one image. Times are per image (inference "
+        "Bytes passed are the switches and guides of one image. Times are per image (inference "
         "at batch 1, up to the output picture), on "
         f"{world.device} with {threads_in_use()}.\n"
     )

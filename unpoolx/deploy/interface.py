@@ -57,7 +57,8 @@ class Interface(nn.Module):
     def _axes(self) -> tuple[dict[str, Axes], dict[str, Axes]]:
         batch, size = self.shape.batch or "batch", self.shape.size or ("height", "width")
         arguments = self.model.arguments
-        classes, channels = arguments["num_classes"], self.channels
+        channels = self.channels
+        classes = arguments.get("num_classes", len(getattr(self.model, "class_names", ())))
         outputs: dict[str, Axes]
         if self.model.task == "generation":
             widths = {"identity": classes, "view": 2, "transform": len(TRANSFORM)}

@@ -31,9 +31,11 @@ def recomputing(model: nn.Module) -> Iterator[None]:
     """Replace the statistics by their mean over the forward passes made inside, with no dropout.
 
     Running averages trail the weights, and were taken with dropout on, which widens the variance.
+    A layer that the model's own `train` leaves frozen keeps its statistics.
     """
+    model.train()
+    layers = [layer for layer in norm_layers(model) if layer.training]
     model.eval()
-    layers = norm_layers(model)
     for layer in layers:
         layer.reset_running_stats()
         layer.momentum = None

@@ -8,6 +8,7 @@ from torch import nn
 
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World
+from unpoolx.errors import UserError
 from unpoolx.tasks.task import Tensors
 
 MIN_STEPS = 2000  # that repay a minute or two of compiling
@@ -46,7 +47,7 @@ class Compiled:
 
     def give_up(self, error: Exception) -> None:
         """Go on without compiling, unless that was asked for."""
-        if self.always:
+        if self.always or isinstance(error, UserError):
             raise error
         self.compiled = None
         print(f"Warning: torch.compile failed, so the run goes on without it: {error!r:.300}")

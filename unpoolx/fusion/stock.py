@@ -9,7 +9,7 @@ from unpoolx.fusion.convolutions import Convolution
 from unpoolx.fusion.guards import cached
 from unpoolx.fusion.indices import note_switches, switches_of, unpool
 from unpoolx.fusion.plan import plan
-from unpoolx.fusion.recognise import FORWARDS, ORIGINALS, has_forward
+from unpoolx.fusion.recognise import FORWARDS, ORIGINALS, has_forward, type_of
 from unpoolx.fusion.runs import Run
 from unpoolx.ops.arguments import is_channels_last
 from unpoolx.ops.fused.layers_library import can_fuse, channels_first
@@ -29,7 +29,7 @@ def accelerate(model: Network) -> Network:
     if not isinstance(model, nn.Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")
     for layer in model.modules():
-        kind: Any = type(layer)
+        kind: Any = type_of(layer)
         is_sequence = isinstance(layer, nn.Sequential) and kind.forward is FORWARDS[nn.Sequential]
         if kind in _LAYERS or (is_sequence and kind.__call__ is nn.Module.__call__):
             layer.__class__ = _accelerated(kind)
@@ -59,9 +59,18 @@ def _accelerated(kind: Any) -> Any:
             return kind.__reduce_ex__(self, protocol)
         return _new, (kind,), self.__getstate__()
 
+    class Alike(type(kind)):  # type: ignore[misc]
+        """People's code picks layers by `type(layer) == nn.Conv2d`, and would pass these over."""
+
+        def __eq__(cls, other: object) -> bool:
+            return cls is other or (cls.__base__ is kind and other is kind)
+
+        def __hash__(cls) -> int:
+            return hash(kind)
+
     # torch.fx tells its leaves by their module, and people's code tells layers by their name.
     members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
-    derived: Any = type(kind.__name__, (kind,), members)
+    derived: Any = Alike(kind.__name__, (kind,), members)
     ORIGINALS[derived] = kind
     return derived
 

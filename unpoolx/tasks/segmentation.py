@@ -8,13 +8,16 @@ import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
+from unpoolx import registry
 from unpoolx.checks import check_choice, check_count, check_flag, check_whole
 from unpoolx.data.augment import Augmentation, pad_to, resize
 from unpoolx.data.bands import as_floats, is_rgb, shown
+from unpoolx.data.checked import check_split
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.data.statistics import band_statistics
+from unpoolx.errors import UserError
 from unpoolx.models.normalise import BandStatistics, black_and_white
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse, require, require_size
@@ -103,6 +106,9 @@ class Segmentation(Task):
         if self.monitor not in OVERALL:  # not sooner: eval matches classes by position
             name = self.monitor.partition("/")[2]
             check_choice("class in task.monitor", name, self.source.class_names)
+        if not registry.is_built_in(type(self.source)):
+            for name in sorted({"train", "val"}.intersection(self.source.splits)):
+                check_split(self.source, name)
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
@@ -167,7 +173,12 @@ class Segmentation(Task):
         }
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
-        logits = self._thinned(model(as_floats(batch["image"]))).float()
+        logits = model(as_floats(batch["image"]))
+        if not isinstance(logits, Tensor):
+            raise UserError(
+                f"The model must return one tensor of logits, not a {type(logits).__name__}."
+            )
+        logits = self._thinned(logits).float()
         mask = self._thinned(batch["mask"]).long()
         return {term.name: term.weight * term(logits, mask, self._count) for term in self.terms}
 
