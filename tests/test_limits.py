@@ -20,6 +20,7 @@ CONFIGS = Path(configs.__file__).parent
 OTHER_NUMBERS = {
     *("seed", "opacity", "object", "azimuth", "elevation", "transform", "optim", "schedule"),
     *("trainer.clip_grad_norm", "data.val_fraction", "data.split_seed", "data.ignore"),
+    "data.test_fraction",
     *("augment.brightness", "augment.contrast", "augment.saturation", "augment.gamma"),
     *("model.dropout", "model.beta", "model.skip_scales"),
     *("task.class_weights", "task.enet_constant", "task.label_seed", "task.input_weight"),
@@ -34,7 +35,7 @@ NOT_NUMBERS = {
     *("split", "splits", "sheet", "pretrained", "trainer.device", "trainer.precision"),
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
-    *("per_image", "flips", "model.encoder"),
+    *("per_image", "flips", "model.encoder", "data.group"),
 }
 
 

@@ -1,12 +1,18 @@
 """Small folders of images and masks, painted in the ways that people save them."""
 
 import io
+import re
+import shlex
 
 import numpy as np
+import pytest
 import torch
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
 from unpoolx import data
+from unpoolx.commands.overrides import prepare
+from unpoolx.errors import UserError
 
 COLOURS = np.array([[0, 0, 0], [0, 90, 200], [200, 30, 10], [250, 250, 0]], np.uint8)
 COLOUR_TABLE = "a,0,0,0\nb,0,90,200\nc,200,30,10"
@@ -82,3 +88,38 @@ def again(source, root=None, **changes):
     torch.save(source.arguments, file)
     arguments = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     return data.create("folder", **arguments | ({"root": str(root)} if root else {}) | changes)
+
+
+def put(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path)
+
+
+def lay_out(root, forms, numbers=range(5), **words):
+    """`forms` maps a path, with {n} for the number, to what paints that file."""
+    for n in numbers:
+        for form, paint in forms.items():
+            put(root / form.format(n=n, **words), paint(n))
+    return root
+
+
+def assert_masks(source, wanted):
+    """The splits hold these masks between them, each once."""
+    found = [mask.tobytes() for split in source.splits for mask in masks(source, split)]
+    assert sorted(found) == sorted(np.asarray(mask, np.uint8).tobytes() for mask in wanted)
+
+
+def stop(root, **options):
+    with pytest.raises(UserError) as stopped:
+        create(root, **options)
+    return str(stopped.value)
+
+
+def advice(message, word):
+    """The first run of settings that has this word, as a shell and the commands read it."""
+    setting = r"data\.\w+=(?:'[^']*'|\[[^]]*\]|\S*[^\s.,])"
+    runs = re.findall(rf"{setting}(?: {setting})*", message)
+    assert word in " ".join(runs), message
+    typed = shlex.split(next(run for run in runs if word in run))
+    overrides = OverridesParser.create().parse_overrides(prepare("check-data", typed))
+    return {each.key_or_group.removeprefix("data."): each.value() for each in overrides}

@@ -24,6 +24,7 @@ def build(root, image="{s}/images/{n}.png", mask="{s}/masks/{n}.png", splits=SPL
         for place, n in enumerate(numbers):
             words = {"s": split, "n": n, "i": place, "S": split.title()}
             words["long"] = {"train": "training", "val": "validation", "test": "testing"}[split]
+            words["T"] = {"train": "Tr", "val": "Val", "test": "Ts"}[split]
             save(root, image.format(**words), mask.format(**words), n)
 
 
@@ -66,6 +67,15 @@ def opened(root, **options):
         ("crack segmentation/{s}/{n}.jpg", "crack segmentation/{s}/{n}_mask.png"),
         ("archive (1)/my data/{s}/images/{n}.png", "archive (1)/my data/{s}/masks/{n}.png"),
         ("images/{s}/{n}.png", "masks/{n}.png"),
+        ("{s}/imagep{n}.png", "{s}/labelp{n}.png"),
+        ("{s}/images/{n}a.png", "{s}/masks/{n}aGT.png"),
+        ("{s}/tiled_image_{n}.tif", "{s}/tiled_label_{n}.tif"),
+        ("{s}/2020_{n:04}_0img.png", "{s}/2020_{n:04}_5labels.png"),
+        ("{s}/images/{n:03}.png", "{s}/masks/{n}.png"),
+        ("{s}/images/{n}_{s}.tif", "{s}/masks/{n}_manual1.gif"),
+        ("images{T}/road_{n}_0000.png", "labels{T}/road_{n}.png"),
+        ("{s}/image_{n}/image.png", "{s}/image_{n}/mask.png"),
+        ("{s}/scans [1]/{n}.png", "{s}/masks [1]/{n}.png"),
         ("{s}/images/été{n}.png", unicodedata.normalize("NFD", "{s}/masks/été{n}.png")),
     ],
 )

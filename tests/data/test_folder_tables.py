@@ -136,7 +136,7 @@ def test_broken_tables_name_the_line(tmp_path, text, message):
 def test_two_tables_must_agree(tmp_path):
     (tmp_path / "codes.txt").write_text("a\nb\n")
     (tmp_path / "label_colors.txt").write_text("0 0 0 a\n1 2 3 b\n")
-    assert find_table(walk(tmp_path, {})).rows[1] == Row("b", None, "#010203")
+    assert find_table(walk(tmp_path)).rows[1] == Row("b", None, "#010203")
     (tmp_path / "codes.txt").write_text("b\na\n")
     with pytest.raises(UserError, match=r"differ.*data\.classes=FILE"):
-        find_table(walk(tmp_path, {}))
+        find_table(walk(tmp_path))

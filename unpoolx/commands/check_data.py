@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 
 from unpoolx import data
 from unpoolx.commands.contact_sheet import Tile, save_sheet
+from unpoolx.data.bands import RGB, Bands, shown
 from unpoolx.data.folder.findings import DataError, Findings, printable, summarise
 from unpoolx.data.folder.survey import in_parallel
 from unpoolx.data.sets.folder import FolderSplit
@@ -33,7 +34,7 @@ class Census:
 def run(config: DictConfig) -> None:
     plain = resolved(config)
     out, sheet = _outputs(plain["out"], plain["sheet"])
-    report: dict[str, Any] = {"data": plain["data"]["name"], "pixels": {}, "problems": []}
+    report: dict[str, Any] = {"data": plain["data"]["name"], "pixels": {}, "channels": None}
     findings = Findings()
     if source := _open(plain["data"], findings):
         names = plain["splits"] or source.splits
@@ -48,18 +49,21 @@ def run(config: DictConfig) -> None:
             census = _take_census(split, f"Counting {name}", findings)
             if len(findings.problems) == earlier:
                 censuses[name] = census
-                tiles += _tiles(name, split, census)
+                tiles += _tiles(name, split, census, source.bands)
         if censuses:
             report |= _counts(source, censuses)
             print(printable(_frequencies(source, censuses)))
             save_sheet(sheet, tiles, source.class_names, source.class_colours)
             print(f"Contact sheet: {sheet}")
     problems = list(dict.fromkeys(findings.problems))
+    warnings = source.warnings if source else ()
     if out:
-        write_json(out, report | {"problems": [printable(str(p), "utf-8") for p in problems]})
+        for key, lines in ("problems", problems), ("warnings", warnings):
+            report[key] = [printable(str(line), "utf-8") for line in lines]
+        write_json(out, report)
     if problems:
         raise UserError(summarise(problems))
-    print("No problems found.")
+    print("No problems found, but see the warnings above." if warnings else "No problems found.")
 
 
 def _open(config: Config, findings: Findings) -> SegmentationSource | None:
@@ -115,7 +119,7 @@ def _take_census(split: MaskedImages, title: str, findings: Findings) -> Census:
     return census
 
 
-def _tiles(name: str, split: MaskedImages, census: Census) -> list[Tile]:
+def _tiles(name: str, split: MaskedImages, census: Census, bands: Bands | None) -> list[Tile]:
     """Where mistakes show: rotated photos and the rarest classes. Then an even spread."""
     count = min(TILES.get(name, 4), len(split))
     samples = split.samples if isinstance(split, FolderSplit) else []
@@ -125,8 +129,8 @@ def _tiles(name: str, split: MaskedImages, census: Census) -> list[Tile]:
     wanted = dict.fromkeys([*turned.values(), *map(int, rare[: count // 2]), *spread])
     return [
         Tile.of(
-            f"{name}: {samples[index].pair.image.name if samples else index}",
-            split.image(index),
+            f"{name}: {samples[index].pair.title if samples else index}",
+            shown(split.image(index), bands),
             split.mask(index),
         )
         for index in sorted(list(wanted)[:count])
@@ -138,6 +142,7 @@ def _counts(source: SegmentationSource, censuses: dict[str, Census]) -> dict[str
     return {
         "generated": source.generated,
         "classes": source.class_names,
+        "channels": (source.bands or RGB).channels,
         "images": {name: len(source.split(name)) for name in censuses},
         "pixels": {name: census.pixels[:classes].tolist() for name, census in censuses.items()},
         "ignored_pixels": {name: int(census.pixels[VOID]) for name, census in censuses.items()},

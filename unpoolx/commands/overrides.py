@@ -13,7 +13,7 @@ from unpoolx.engine.interpolation import escape
 
 OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image"}
 PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained"}
-PATH_KEYS |= {"images", "masks"}
+PATH_KEYS |= {"images", "masks", "group"}  # patterns of paths
 NAME_LISTS = {"classes", "ignore"}
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 LIST_ITEM = re.compile(r""""[^"]*"|'[^']*'|[^][,\s]([^][,]*[^][,\s])?""")
@@ -49,7 +49,7 @@ def _protect(argument: str, sweeping: bool) -> str:
         values = [*map(os.path.expanduser, value.split(",") if swept else [value])]
     elif (exists and ("/" in value or not _is_single_value(argument))) or _is_text(argument):
         values = [value]
-    elif name in NAME_LISTS and value.startswith("[") and not _is_single_value(argument):
+    elif name in NAME_LISTS and value.startswith("[") and not _is_records(argument):
         return f"{key}={LIST_ITEM.sub(_protect_item, value)}"
     else:
         return argument
@@ -57,7 +57,15 @@ def _protect(argument: str, sweeping: bool) -> str:
 
 
 def _protect_item(item: re.Match[str]) -> str:
-    return item[0] if _is_single_value(f"key=[{item[0]}]") else quote(item[0])
+    """Quote a name that Hydra would refuse, or would respell as it does 1.50 and true."""
+    text = item[0]
+    is_plain = text[0] in "'\"" or re.fullmatch(r"-?\d+", text) or "${" in text
+    return text if is_plain and _is_single_value(f"key=[{text}]") else quote(text)
+
+
+def _is_records(argument: str) -> bool:
+    """Whether Hydra takes it for a list of mappings, or a list with escapes."""
+    return bool(re.search(r"[{\\]", argument)) and _is_single_value(argument)
 
 
 def _exists(path: str) -> bool:

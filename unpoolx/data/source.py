@@ -1,6 +1,7 @@
 """What tasks may ask of a data set."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
@@ -25,6 +26,7 @@ class Source(ABC, Generic[Split]):
     generated: ClassVar[bool] = False
     splits: tuple[str, ...] = ("train", "val", "test")  # those that have labels
     note: str | None = None  # what a reader of its scores must know, such as what "val" is
+    warnings: Sequence[str] = ()  # what it has printed as such
     class_names: list[str]
     name: str
     arguments: dict[str, Any]  # open it again the same way; checkpoints keep them
@@ -43,6 +45,10 @@ class Source(ABC, Generic[Split]):
     def decisions(self) -> dict[str, Any]:
         """Plain arguments that the source worked out itself, and that must not change later."""
         return {}
+
+    def listing(self) -> dict[str, list[str]] | None:
+        """The images of each split, for a run's splits.json, if the source chose them itself."""
+        return None
 
 
 class MaskedImages(ABC):

@@ -19,7 +19,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
-FIRST_STAGE, LOCK, RUNS = "first_stage", ".lock", Path("runs")
+SPLITS, FIRST_STAGE, LOCK, RUNS = "splits.json", "first_stage", ".lock", Path("runs")
 
 _holders: dict[tuple[int, Path], int] = {}  # the thread that holds each folder in each process
 
@@ -49,7 +49,7 @@ def require_unused(folder: Path) -> None:
 def require_not_of_a_run(out: Path) -> None:
     """Refuse an output that would take the place of a file that a run needs."""
     real = out.resolve()
-    if real.name in (CONFIG, METRICS, LOCK) and any(
+    if real.name in (CONFIG, METRICS, SPLITS, LOCK) and any(
         (real.parent / name).exists() for name in (LAST, BEST, FIRST_STAGE, LOCK)
     ):
         raise UserError(f"out={out} belongs to the run in {real.parent}. Name another file.")

@@ -18,10 +18,11 @@ from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import is_location, report_changes
-from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
+from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS, SPLITS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
+from unpoolx.files import write_json
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting, tiles
 from unpoolx.ops.native import CPU_LIBRARY
@@ -61,14 +62,15 @@ def train(
     with ExitStack() as locks:
         stages = _prepare(config, folder, world, locks)
         configs = {stage.folder: stage.config for stage in reversed(stages)}
-
+        listings = {stage.folder: stage.trainer.task.source.listing() for stage in stages}
         done: list[Logger] = []
 
         def write_configs() -> None:
             on_start()
             for place, own in configs.items():
                 run_folder.write_config(place, merged(own, {"run_dir": None, "resume": None}))
-
+                if listings[place]:
+                    write_json(place / SPLITS, listings[place])
             for logger in done:  # a kill may have fallen between a stage's last.pt and its metrics
                 logger.save()
 

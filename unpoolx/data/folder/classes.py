@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from unpoolx.data.folder import doubts
 from unpoolx.data.folder.encodings import (
     TRANSPARENT,
     Encodings,
@@ -17,17 +18,16 @@ from unpoolx.data.folder.encodings import (
 )
 from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.labels import Labels, spell
+from unpoolx.data.folder.layout import fold
 from unpoolx.data.folder.masks import BLACK, SMALL_ID, WHITE
 from unpoolx.data.folder.options import Options
-from unpoolx.data.folder.pairing import fold
 from unpoolx.data.folder.survey import Sample
-from unpoolx.data.folder.tables import Row, Table, hex_colour
+from unpoolx.data.folder.tables import Row, Table, channels_of, hex_colour
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError, unknown_choice
 
 MAX_CLASSES = VOID
 _VOID_VALUES = {-1, 255, 65535}  # by convention, when they stand beside class numbers
-_OBJECT_VALUES = {1, 255, 65535}  # in binary masks
 _VOID_NAME = re.compile(r"_*(void|unlabell?ed|ignored?|don'?t[ _]?care)_*", re.I)
 
 
@@ -46,14 +46,22 @@ def decide(
     if len(clean) < len(samples) and options.snap:
         seen |= {BLACK, WHITE} if "colour" in encodings.values() else {0, 255}
     ignored = options.ignored_keys()
+    strays: set[Key] = set()
+    in_doubt = options.encoding != "binary" and options.ignore != []
+    if in_doubt and not any(sample.pair.drawing for sample in samples):
+        settled = ignored | {key for key in known if key != WHITE or len(rows) > 2}
+        seen -= (strays := doubts.stray_values(clean, encodings, settled, options, findings))
+        if len(rows) <= 2 and not strays:
+            doubts.check_binary_styles(clean, encodings, settled, findings)
     if options.encoding == "binary":
         rows = _two_rows(table)
         rows = [rows[0]._replace(value=0, colour=BLACK), Row(rows[1].name)]
     elif table:
-        _check_binary_styles(clean, encodings, ignored | known.keys(), len(rows), options, findings)
+        doubts.check_table_colours(table, {key for key in seen - ignored if isinstance(key, str)})
         rows = _complete(table, seen, ignored, findings)
     else:
-        _check_binary_styles(clean, encodings, ignored, 2, options, findings)
+        if options.encoding == "auto":
+            doubts.check_object_numbers(clean, encodings, findings)
         rows = _rows_from_masks(clean, encodings, seen - ignored, options, findings)
     labels = _number(rows, ignored, table, options, findings)
     labels.encodings, labels.binary, labels.snap = (
@@ -62,6 +70,14 @@ def decide(
         options.snap,
     )
     _extend(labels, seen, options)
+    if not options.snap:  # their files have been named
+        labels.lookup = dict.fromkeys(strays, VOID) | labels.lookup
+    if (
+        labels.lookup.get(255) == VOID
+        and 255 not in ignored | known.keys()
+        and not findings.problems
+    ):
+        doubts.check_unscored_object(clean, encodings, findings)
     _adopt_palette(labels, clean, table)
     return labels
 
@@ -97,9 +113,28 @@ def fit(
     dropped = {index for index, name in enumerate(earlier.names) if fold(name) in unwanted}
     labels.lookup |= {key: VOID for key, index in labels.lookup.items() if index in dropped}
     seen = {key_of(shade, encodings) for shade in shades_in([s for s in samples if not s.smeared])}
-    _check_binary_styles(samples, encodings, _void_keys(labels), count, options, findings)
+    if count <= 2 and not labels.binary and options.encoding != "binary" and options.ignore != []:
+        if 255 not in labels.lookup and 65535 not in labels.lookup and WHITE not in labels.lookup:
+            seen -= doubts.stray_values(samples, encodings, set(), options, findings)
+        doubts.check_binary_styles(samples, encodings, _void_keys(labels), findings)
     _extend(labels, seen, options)
     return labels
+
+
+def hint(table: Table | None, labels: Labels) -> str:
+    """What to do about a value or colour that the table lacks."""
+    if table is None:
+        return "Correct the mask."
+    rows, origin = table.rows, table.origin
+    if rows[0].colour is None and "colour" in labels.encodings.values():
+        return f"Give each class in {origin} its colour, as in 'road,128,64,128'."
+    if rows[0].value is None and "colour" not in labels.encodings.values():
+        return (
+            f"The rows of {origin} stand for the values 0 to {len(rows) - 1}. Correct the mask, "
+            "add the missing row (background too needs one), or give each row its value, as in "
+            "'road,7'."
+        )
+    return f"Correct the mask, or add the class to {origin}."
 
 
 def _ignored_among(names: list[str], options: Options) -> set[str]:
@@ -119,34 +154,6 @@ def _void_keys(labels: Labels) -> set[Key]:
 
 def _digest(table: Table) -> str:
     return hashlib.sha256(ascii([tuple(row) for row in table.rows]).encode()).hexdigest()[:12]
-
-
-def _check_binary_styles(
-    samples: Sequence[Sample],
-    encodings: Encodings,
-    settled: set[Key],
-    class_count: int,
-    options: Options,
-    findings: Findings,
-) -> None:
-    """0/1 masks beside 0/255 masks look just like two classes and void, and 255 would be lost."""
-    if class_count > 2 or options.encoding == "binary" or options.ignore == []:
-        return
-    examples: dict[Key, Sample] = {}
-    for sample in samples:
-        keys = {key_of(shade, encodings) for shade in sample.shades}
-        if len(keys - {0}) > 1 or not keys - {0} <= _OBJECT_VALUES:
-            return
-        if len(keys) == 2:
-            examples.setdefault(max(keys), sample)
-    if len(examples) > 1 and max(examples) not in settled:
-        low, high = min(examples), max(examples)
-        findings.problem(
-            examples[high].pair.mask,
-            f"holds 0 and {high}, but {examples[low].pair.mask} holds 0 and {low}. Set "
-            f"data.encoding=binary if both mark the object, or data.ignore=[{high}] if {high} "
-            "marks pixels without a label.",
-        )
 
 
 def _rows_from_masks(
@@ -201,13 +208,27 @@ def _complete(table: Table, seen: set[Key], ignored: set[Key], findings: Finding
         findings.note(f"{table.origin} names only the object, so 'background' is added before it.")
         rows = _two_rows(table)
     values = sorted(key for key in seen if isinstance(key, int))
-    if values and rows[0].value is None:
+    greys = [_grey_of(row) for row in rows]
+    ids = set(values) - _VOID_VALUES - ignored - {0}
+    if rows[0].value is None and ids & set(greys) and (None not in greys or ids <= set(greys)):
+        rows = [row._replace(value=grey) for row, grey in zip(rows, greys, strict=True)]
+        if 0 in seen - ignored and 0 not in greys:
+            findings.note(f"{table.origin} has no row for black, so 'background' is added for it.")
+            rows.insert(0, Row("background", 0, BLACK))
+    elif values and rows[0].value is None:
         chosen = _values_by_order(len(rows), values, ignored)
+        if chosen == range(len(rows)):
+            doubts.check_first_row(table, set(values) - _VOID_VALUES, ignored, findings)
         rows = [row._replace(value=value) for row, value in zip(rows, chosen, strict=True)]
     colours = sorted(key for key in seen - ignored if isinstance(key, str))
     if len(rows) == 2 == len(colours) and colours[0] == BLACK and rows[0].colour is None:
         rows = [row._replace(colour=colour) for row, colour in zip(rows, colours, strict=True)]
     return rows
+
+
+def _grey_of(row: Row) -> int | None:
+    levels = set(channels_of(row.colour)) if row.colour else set()
+    return levels.pop() if len(levels) == 1 else None
 
 
 def _values_by_order(count: int, values: list[int], ignored: set[Key]) -> Sequence[int]:
@@ -241,7 +262,9 @@ def _number(
             index = VOID
         else:
             if row.name not in labels.names:
-                labels.colours.append(row.colour or _distinct_colour(len(labels.names)))
+                too_dark = 0 < (_grey_of(row) or 0) < SMALL_ID  # to tell from black in a picture
+                colour = None if too_dark else row.colour
+                labels.colours.append(colour or _distinct_colour(len(labels.names)))
                 labels.names.append(row.name)
             index = labels.names.index(row.name)
             if sounds_void:
@@ -276,7 +299,7 @@ def _extend(labels: Labels, seen: set[Key], options: Options) -> None:
         return
     background = {labels.lookup[key] for key in (0, BLACK) if key in labels.lookup} - {VOID}
     binary = len(labels.names) == 2 and len(background) == 1 and scored - {0, BLACK} == spare
-    if binary and len(spare) == 1 and spare <= _OBJECT_VALUES | {WHITE}:
+    if binary and len(spare) == 1 and spare <= doubts.OBJECT_VALUES | {WHITE}:
         index = background.pop()
         implied: dict[Key, int] = {0: index, BLACK: index, spare.pop(): 1 - index}
         labels.lookup = implied | labels.lookup

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from unpoolx.data.folder import snapping
 from unpoolx.data.folder.encodings import TRANSPARENT, Encodings, Key, key_of
 from unpoolx.data.folder.findings import Findings, some
-from unpoolx.data.folder.masks import BLACK, MAX_SHADES, Shade, read_mask
+from unpoolx.data.folder.masks import BLACK, MAX_SHADES, Shade, read_labels
 from unpoolx.data.folder.survey import Sample, in_parallel
 from unpoolx.data.folder.tables import channels_of
 from unpoolx.data.source import VOID
@@ -49,15 +48,17 @@ class Labels:
             return VOID
         return self.lookup.get(key_of(shade, self.encodings), 1 if self.binary else None)
 
-    def decode(self, path: Path, smeared: bool = False) -> np.ndarray:
+    def decode(self, sample: Sample) -> np.ndarray:
         """Class indices or `VOID`, uint8, H x W."""
-        mask = read_mask(path, self.from_alpha)
-        if smeared and self.snap:
+        mask = read_labels(sample.pair, sample.size, self.from_alpha)
+        if sample.smeared and self.snap:
             targets, indices = self._snap_targets()
             return mask.paint(indices[snapping.nearest(mask, targets)])
         found = [*map(self.index_of, mask.shades())] if len(mask.distinct) <= MAX_SHADES else [None]
         if None in found:
-            raise UserError(f"{path} has changed since it was checked. Start or resume the run.")
+            raise UserError(
+                f"{sample.pair.mask} has changed since it was checked. Start or resume the run."
+            )
         return mask.paint(np.array(found, np.uint8))
 
     def check(self, samples: Sequence[Sample], hint: str, findings: Findings) -> list[set[int]]:
@@ -114,7 +115,7 @@ class Labels:
             return
 
         def look(number: int) -> tuple[str | None, set[int]]:
-            mask = read_mask(samples[number].pair.mask, self.from_alpha)
+            mask = read_labels(samples[number].pair, samples[number].size, self.from_alpha)
             found = np.unique(indices[snapping.nearest(mask, targets)])
             return snapping.stray_patch(mask, targets), set(found.tolist())
 

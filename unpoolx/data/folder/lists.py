@@ -4,30 +4,27 @@ import re
 from pathlib import Path
 
 from unpoolx.data.folder.findings import Findings
-from unpoolx.data.folder.layout import Folder, split_named
-from unpoolx.data.folder.pairing import File, Pair, bare_name, fold
+from unpoolx.data.folder.layout import EXTENSION, File, Tree, bare_name, fold, split_named
+from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.text import read_text
-from unpoolx.data.images import IMAGE_SUFFIXES
 
-_LIST_NAME = re.compile(r"([a-z]+?)(?:[-_]?(?:list|files|ids|split|set))?\.(?:txt|lst|list|csv)")
-_EXTENSION = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
-_TWO_PATHS = re.compile(rf"(.+?(?:{_EXTENSION}))[\"'\s,;]+(.+?(?:{_EXTENSION}))[\"'\s,;]*", re.I)
+_LIST_NAME = re.compile(r"([a-z]{3,}?)(?:[-_]?(?:list|files|ids|split|set))?\.(?:txt|lst|list|csv)")
+_TWO_PATHS = re.compile(rf"(.+?(?:{EXTENSION}))[\"'\s,;]+(.+?(?:{EXTENSION}))[\"'\s,;]*", re.I)
 _HEADER = re.compile(r"((image|img|file|mask|label|name|path|id)s?[\W_]*)+", re.I)
 
 
-def find_lists(folders: list[Folder], findings: Findings) -> dict[str, Path]:
+def find_lists(tree: Tree, findings: Findings) -> dict[str, Path]:
     """The list file of each split, from the folder nearest the root that has any."""
     candidates: dict[Path, dict[str, Path]] = {}
-    for folder in folders:
-        for name in folder.other_files:
-            match = _LIST_NAME.fullmatch(name.lower())
-            if match and (split := split_named(match[1])):
-                lists = candidates.setdefault(folder.path, {})
-                if (first := lists.setdefault(split, folder.path / name)).name != name:
-                    if first.suffix == ".csv":  # beside a plain list, this is other data
-                        lists[split] = folder.path / name
-                    elif not name.endswith(".csv"):
-                        findings.problem(first, f"and {name} both list '{split}'. Remove one.")
+    for path, _, _ in tree.others:
+        match = _LIST_NAME.fullmatch(path.name.lower())
+        if match and (split := split_named(match[1])):
+            lists = candidates.setdefault(path.parent, {})
+            if (first := lists.setdefault(split, path)) != path:
+                if first.suffix == ".csv":  # beside a plain list, this is other data
+                    lists[split] = path
+                elif path.suffix != ".csv":
+                    findings.problem(first, f"and {path.name} both list '{split}'. Remove one.")
     # VOC has lists for its other tasks too, in ImageSets/Main and beside it.
     ranked = sorted(candidates, key=lambda p: (p.name.lower() != "segmentation", len(p.parts)))
     return candidates[ranked[0]] if ranked else {}

@@ -1,14 +1,16 @@
 """What a mask file holds, before anything is known of the classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.tables import hex_colour
 from unpoolx.data.images import open_image, orientation, turn
+from unpoolx.data.rasters import describe, is_volume, read_page
 from unpoolx.errors import UserError
 
 MAX_SHADES = 1024  # a file with more is a photo, or smeared
@@ -30,10 +32,11 @@ class Shade(NamedTuple):
 class Mask:
     kind: str
     codes: np.ndarray  # H x W: grey levels, palette entries, or RGB packed as 0xRRGGBB
-    palette: np.ndarray | None  # 256 x 3
-    lossy: bool
-    has_orientation: bool  # its own EXIF tag, which has been applied
-    see_through: bool  # some of it is not opaque
+    palette: np.ndarray | None = None  # 256 x 3
+    lossy: bool = False
+    has_orientation: bool = False  # its own EXIF tag, which has been applied
+    see_through: bool = False  # some of it is not opaque
+    drawn: bool = False  # by us, so it is exact
 
     def __post_init__(self) -> None:
         # Masks are long runs of one code: sorting the runs is far quicker than sorting the pixels.
@@ -45,6 +48,10 @@ class Mask:
     def paint(self, values: np.ndarray) -> np.ndarray:
         """Give every pixel the value of its code. `values` runs parallel to `distinct`."""
         return np.repeat(values[self._runs], self._lengths).reshape(self.codes.shape)
+
+    def areas(self) -> list[int]:
+        """The number of pixels of each distinct code."""
+        return np.bincount(self._runs, self._lengths).astype(np.int64).tolist()
 
     def shades(self) -> list[Shade]:
         if self.kind == "grey":
@@ -76,7 +83,7 @@ class Mask:
             return True
         if self.lossy:
             return not {shade.colour for shade in self.shades()} <= {BLACK, WHITE}
-        if len(self.distinct) < 5 or self.kind == "palette":
+        if len(self.distinct) < 5 or self.kind == "palette" or self.drawn:
             return False
         colours = self.colours()
         if colours.max() == 255 and (colours.min(1) >= 240).sum() > 4:
@@ -96,8 +103,45 @@ class Mask:
 _TRANSPARENT = 1 << 24  # black, and apart from every opaque colour
 
 
-def read_mask(path: Path, from_alpha: bool = False) -> Mask:
-    image = open_image(path)
+def read_labels(pair: Pair, size: tuple[int, int], from_alpha: bool = False) -> Mask:
+    """`size` is the upright image's, for polygons that do not state one."""
+    if pair.drawing:
+        indices = pair.drawing.draw(size, pair.page or 0)
+        # One past the names is what is not scored, and -1 is background.
+        return Mask("grey", np.array([*pair.values, -1, 0], np.int16)[indices], drawn=True)
+    paths = [path for path, _ in pair.layers] or [pair.mask]
+    first, *others = masks = [read_mask(path, from_alpha, pair.page) for path in paths]
+    if not others:
+        return first
+    alike = all(m.kind == first.kind and np.array_equal(m.palette, first.palette) for m in others)  # type: ignore[arg-type]
+    merged = np.zeros(first.codes.shape, np.int64)
+    for path, mask in zip(paths, masks, strict=True):
+        if mask.codes.shape != merged.shape:
+            raise UserError(f"{path} and {paths[0]} differ in size. Export them again.")
+        codes = mask.codes if alike else mask.paint(mask.colours() @ [1 << 16, 1 << 8, 1])
+        drawn = (codes != 0) & (codes != _TRANSPARENT)
+        if not mask.lossy and (drawn & (merged != 0) & (merged != codes)).any():
+            raise UserError(
+                f"{path} and another mask of {pair.image.name} give a pixel two labels, so they "
+                "cannot be merged. Choose one kind of mask with data.masks."
+            )
+        merged = np.where(drawn, np.maximum(codes, merged) if mask.lossy else codes, merged)
+    return replace(first, codes=merged) if alike else Mask("rgb", merged, lossy=first.lossy)
+
+
+def read_mask(path: Path, from_alpha: bool = False, page: int | None = None) -> Mask:
+    if page is not None or _is_array(path):
+        pixels = read_page(path, page or 0, codes=True).pixels
+        if pixels.shape[2] == 1:
+            return Mask("grey", _whole_numbers(pixels[..., 0], path))
+        if pixels.shape[2] > 4 or pixels.dtype != np.uint8:
+            raise UserError(
+                f"{path} has {pixels.shape[2]} bands of {pixels.dtype}. Save a mask with one band "
+                "of class numbers, or in 8-bit colours."
+            )
+        image = Image.fromarray(pixels)
+    else:
+        image = open_image(path)
     lossy, tag = image.format in ("JPEG", "MPO"), orientation(image)
     image = turn(image, tag)
     kind, palette, see_through = "grey", None, False
@@ -108,15 +152,33 @@ def read_mask(path: Path, from_alpha: bool = False) -> Mask:
         entries = image.getpalette() or np.arange(256).repeat(3).tolist()
         palette = np.array(entries + [0] * (768 - len(entries)), np.uint8).reshape(256, 3)
     elif len(image.getbands()) == 1:
-        codes = _levels(image, path)
+        codes = _whole_numbers(np.asarray(image.convert("L") if image.mode == "1" else image), path)
     else:
         kind, (codes, see_through) = "rgb", _packed_colours(image, path)
     return Mask(kind, codes, palette, lossy, tag != 1, see_through)
 
 
-def _levels(image: Image.Image, path: Path) -> np.ndarray:
-    levels = np.asarray(image.convert("L") if image.mode == "1" else image)
-    if image.mode != "F":
+def looks_like_mask(path: Path, binary: bool = False) -> bool:
+    """Whether it has few values or long runs of them, as no photo has."""
+    try:
+        mask = read_mask(path)
+    except UserError:
+        return False
+    if binary:
+        return len(mask.distinct) <= 2
+    return len(mask.distinct) <= 16 or (mask.codes[:, 1:] == mask.codes[:, :-1]).mean() > 0.7
+
+
+def _is_array(path: Path) -> bool:
+    """Whether it holds numbers, of which Pillow knows few types, rather than a picture."""
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return is_volume(path)
+    raster = describe(path)
+    return raster.bands > 4 or (raster.bands == 1 and raster.dtype != "uint8")
+
+
+def _whole_numbers(levels: np.ndarray, path: Path) -> np.ndarray:
+    if levels.dtype.kind != "f":
         return levels
     if not ((np.abs(levels) < 2**31) & (levels == np.rint(levels))).all():
         raise UserError(f"{path} holds fractions or NaN, not classes. Save it as whole numbers.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from unpoolx.data.folder.encodings import TRANSPARENT, Key
-from unpoolx.data.folder.pairing import fold
+from unpoolx.data.folder.layout import fold
 from unpoolx.data.folder.survey import ROTATIONS
 from unpoolx.data.folder.tables import Table, hex_colour
 from unpoolx.errors import UserError, unknown_choice

@@ -1,33 +1,43 @@
-"""Gives each image its mask, by name."""
+"""Gives each image its masks, by what the wildcards of their patterns matched."""
 
-import os
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from itertools import product
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import combinations, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from unpoolx.data.folder.findings import Findings
-from unpoolx.data.images import IMAGE_SUFFIXES
+from unpoolx.data.folder.layout import File, fold, role_named, shared_length, split_of_folder
+from unpoolx.data.folder.patterns import Match
 
-_ROLE_PREFIX = re.compile(r"^(image|img|photo|frame|rgb|mask|label|annotation|gt|seg)[-_. ]?", re.I)
-_SEPARATORS = "_-. "
-
-Key = tuple[str, str, str]
+Key = tuple[str, str, str]  # the folders that images and masks share, the name, and the split
 
 
-class File(NamedTuple):
-    path: Path
-    split: str | None = None
-    place: str = ""  # the folders on its path that name neither a split nor a role
+class Drawing(Protocol):
+    """Labels that name their classes, as polygons do, in place of mask values."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def draw(self, size: tuple[int, int], page: int) -> np.ndarray:
+        """Indices into `names`, and -1 for background. `size` is the image's width and height."""
 
 
 class Pair(NamedTuple):
     image: Path
     mask: Path
     name: str  # the same wherever the set is moved, and in whatever format its files are
+    layers: tuple[tuple[Path, str | None], ...] = ()  # several masks, or some with a {class}
+    drawing: Drawing | None = None
+    values: tuple[int, ...] = ()  # the mask value of each of the drawing's names
+    page: int | None = None  # in a stack
+
+    @property
+    def title(self) -> str:
+        return self.image.name if self.page is None else f"{self.image.name}#{self.page}"
 
 
 class Pairing(NamedTuple):
@@ -36,89 +46,99 @@ class Pairing(NamedTuple):
     lone_masks: list[File]
 
 
-def fold(text: str) -> str:
-    """Without letter case, and with accents composed: macOS stores them apart from the letter."""
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def bare_name(name: str) -> str:
-    """Without image extensions, of which a mask may have two: ``a.jpg.png``."""
-    while (suffix := name[name.rfind(".") :]).lower() in IMAGE_SUFFIXES and suffix != name:
-        name = name.removesuffix(suffix)
-    return unicodedata.normalize("NFC", name)
-
-
-def pair_up(images: Sequence[File], masks: Sequence[File], findings: Findings) -> Pairing:
-    image_stems, mask_stems = _shared_stems(
-        [bare_name(file.path.name) for file in images],
-        [bare_name(file.path.name) for file in masks],
-        findings,
+def pair_up(images: list[Match], masks: list[list[Match]], findings: Findings) -> Pairing:
+    """`masks` has a list for each alternative. A mask goes with the first that finds an image."""
+    every_mask = [mask.file for matches in masks for mask in matches]
+    sides = [image.file for image in images], every_mask
+    ours, theirs = ({fold(name) for file in side for name in file.folders} for side in sides)
+    shared = {name for name in ours & theirs if not (name.isalpha() and split_of_folder(name))}
+    paths = [*{file.folders for side in sides for file in side}] or [()]
+    shared -= {fold(name) for name in paths[0][: shared_length(paths)] if role_named(name)}
+    # Where only one side has splits, they serve both.
+    by_split = not any(
+        all(file.split for file in one) and not any(file.split for file in other)
+        for one, other in (sides, sides[::-1])
     )
-    # Folders and letter case count only where the stems alone would clash.
-    for detail in range(4):
-        image_keys, mask_keys = (
-            [_key(file, stem, detail) for file, stem in zip(files, stems, strict=True)]
-            for files, stems in ((images, image_stems), (masks, mask_stems))
+    found: dict[File, dict[Path, Match]] = defaultdict(dict)
+    keys: dict[File, Key] = {}
+    used: set[Path] = set()
+    for matches in masks:
+        if not (matches := [mask for mask in matches if mask.file.path not in used]):
+            continue
+        image_keys, mask_keys = _best_keys(images, matches, shared, by_split)
+        wanted = {key for key, _ in mask_keys}
+        first_image, first_mask = _firsts(findings, False), _firsts(findings, True)
+        image_at = {
+            key: first_image(key, image.file)
+            for key, image in zip(image_keys, images, strict=True)
+            if key in wanted
+        }
+        for (key, surplus), mask in zip(mask_keys, matches, strict=True):
+            if key in image_at and first_mask((key, surplus), mask.file) is mask.file:
+                found[image_at[key]][mask.file.path] = mask
+                keys.setdefault(image_at[key], key)
+        used.update(
+            m.file.path for (k, _), m in zip(mask_keys, matches, strict=True) if k in image_at
         )
-        if len(set(image_keys)) == len(images) and len(set(mask_keys)) == len(masks):
+        used.update(i.file.path for k, i in zip(image_keys, images, strict=True) if k in image_at)
+    pairs = {}
+    for image in sorted(found, key=keys.__getitem__):
+        layers = tuple((path, mask.label) for path, mask in sorted(found[image].items()))
+        path, label = layers[0]
+        name = "/".join(filter(None, keys[image][:2]))
+        pairs[image._replace(split=image.split or found[image][path].file.split)] = Pair(
+            image.path, path, name, layers if label or len(layers) > 1 else ()
+        )
+    lone = ([file for file in dict.fromkeys(side) if file.path not in used] for side in sides)
+    return Pairing(pairs, *lone)
+
+
+def _firsts(findings: Findings, masks: bool) -> Callable[[object, File], File]:
+    """A function that gives the first file of a key, and reports later ones."""
+    seen: dict[object, File] = {}
+
+    def first(key: object, file: File) -> File:
+        if (earlier := seen.setdefault(key, file)) is not file:
+            fix = "Remove or rename one of them."
+            if masks and file.folders != earlier.folders:
+                fix += " If each folder is a class, say so, as in data.masks='masks/{class}/*.png'."
+            findings.problem(file.path, f"shares its name with {earlier.path}. {fix}")
+        return earlier
+
+    return first
+
+
+def _best_keys(
+    images: list[Match], masks: list[Match], shared: set[str], by_split: bool
+) -> tuple[list[Key], list[tuple[Key, object]]]:
+    """The keys that pair the most files. A mask's comes with what its other wildcards matched."""
+
+    def key(match: Match, columns: tuple[int, ...], detail: int, unpadded: bool) -> Key:
+        name = "/".join(match.keys[column] for column in columns if column < len(match.keys))
+        name = re.sub(r"(?<!\d)0+(?=\d)", "", name) if unpadded else name
+        folders = map(fold, match.file.folders) if detail else ()
+        place = "/".join(folder for folder in folders if folder in shared)
+        return place, name if detail > 1 else name.casefold(), by_split * (match.file.split or "")
+
+    widths = [max((len(match.keys) for match in side), default=0) for side in (images, masks)]
+    choices = [combinations(range(width), min(widths)) for width in widths]
+    best: tuple[tuple[bool, int], list[Key], list[tuple[Key, object]]] = (False, -1), [], []
+    for unpadded, ours, theirs in product((False, True), choices[0], choices[1]):
+        surplus = [column for column in range(widths[1]) if column not in theirs]
+        for detail in range(3):  # folders, then letter case, count only where names would clash
+            image_keys = [key(image, ours, detail, unpadded) for image in images]
+            mask_keys: list[tuple[Key, object]] = [
+                (
+                    key(mask, theirs, detail, unpadded),
+                    (mask.label, *(mask.keys[c] for c in surplus)),
+                )
+                for mask in masks
+            ]
+            if unique := len(set(image_keys)) == len(images) and len(set(mask_keys)) == len(masks):
+                break
+        paired = len(set(image_keys).intersection(key for key, _ in mask_keys))
+        if (unique and paired > 0, paired) > best[0]:
+            best = (unique and paired > 0, paired), image_keys, mask_keys
+        if unique and paired == min(len(images), len(masks)):
             break
-    image_at, mask_at = _index(image_keys, images, findings), _index(mask_keys, masks, findings)
-    return Pairing(
-        {
-            image: Pair(image.path, mask_at[key].path, "/".join(filter(None, key[:2])))
-            for key, image in sorted(image_at.items())
-            if key in mask_at
-        },
-        [image for key, image in image_at.items() if key not in mask_at],
-        [mask for key, mask in mask_at.items() if key not in image_at],
-    )
-
-
-def _key(file: File, stem: str, detail: int) -> Key:
-    place, split = file.place if detail > 0 else "", (file.split or "") if detail > 1 else ""
-    return place, stem if detail > 2 else stem.casefold(), split
-
-
-def _index(keys: list[Key], files: Sequence[File], findings: Findings) -> dict[Key, File]:
-    index: dict[Key, File] = {}
-    for key, file in zip(keys, files, strict=True):
-        if (first := index.setdefault(key, file)) is not file:
-            findings.problem(
-                file.path, f"shares its name with {first.path}. Remove or rename one of them."
-            )
-    return index
-
-
-def _shared_stems(
-    images: list[str], masks: list[str], findings: Findings
-) -> tuple[list[str], list[str]]:
-    """Both lists without the affixes whose removal pairs the most files. The least removal wins."""
-    image_endings = [end for end in _endings(images) if not end or end[0] in _SEPARATORS]
-    best = (-1, images, masks, "")
-    for prefix, image_end, mask_end in product((False, True), image_endings, _endings(masks)):
-        ours, theirs = _strip(images, image_end, prefix), _strip(masks, mask_end, prefix)
-        paired = (Counter(map(str.casefold, ours)) & Counter(map(str.casefold, theirs))).total()
-        if paired > best[0]:
-            best = (paired, ours, theirs, mask_end)
-        if paired == min(len(images), len(masks)):
-            break
-    if best[3]:
-        findings.note(f"Mask names end in '{best[3]}'.")
     return best[1], best[2]
-
-
-def _endings(stems: list[str]) -> list[str]:
-    """The endings that most stems share, shortest first: a stray file must not hide a suffix."""
-    backwards = sorted(stem.lower()[::-1] for stem in stems)
-    half = len(backwards) // 2
-    spans = zip(backwards, backwards[half:], strict=False)
-    shared = max(map(os.path.commonprefix, spans), key=len, default="")[::-1]
-    endings = (shared[start:] for start in reversed(range(len(shared))))
-    return ["", *(ending for ending in endings if not ending.isdigit())]
-
-
-def _strip(stems: list[str], ending: str, prefix: bool) -> list[str]:
-    if ending:
-        cut = -len(ending)
-        stems = [bare_name(s[:cut] or s) if s[cut:].lower() == ending else s for s in stems]
-    return [_ROLE_PREFIX.sub("", stem) for stem in stems] if prefix else stems

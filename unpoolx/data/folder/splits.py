@@ -1,74 +1,82 @@
-"""Puts layout, lists and pairing together: the pairs of each split that is on disk."""
+"""Puts lists and pairing together: the pairs of each split that is on disk."""
 
+import re
 from pathlib import Path
 
+from unpoolx.data.folder.detection import Proposal
 from unpoolx.data.folder.findings import Findings, some
-from unpoolx.data.folder.layout import Folder, find_files
+from unpoolx.data.folder.layout import SPLITS, File, Tree, bare_name, fold, role_named
 from unpoolx.data.folder.lists import Finder, find_lists, read_list
-from unpoolx.data.folder.pairing import File, Pair, Pairing, bare_name, fold, pair_up
+from unpoolx.data.folder.pairing import Pair, Pairing
+from unpoolx.data.folder.patterns import literal
+from unpoolx.data.folder.reading import Reader
 
-SPLITS = ("train", "val", "test")
 Splits = dict[str, list[Pair]]  # files that belong to no split are under "train"
 
 
 def find_splits(
-    folders: list[Folder], skip_unpaired: bool, findings: dict[str | None, Findings]
+    reader: Reader, skip_unpaired: bool, findings: dict[str | None, Findings]
 ) -> Splits:
     """`findings` has an entry for each split, and under None for what concerns them all."""
-    common = findings[None]
-    lists = find_lists(folders, common)
-    if lists and set(lists) <= {folder.split for folder in folders if folder.pictures}:
+    tree, common = reader.tree, findings[None]
+    lists = find_lists(tree, common)
+    if lists and set(lists) <= {file.split for file in tree.pictures}:
         common.note(f"The folders give the splits. Passed over {some(lists.values())}.")
         lists = {}
     entries = {split: read_list(path) for split, path in lists.items()}
     if lists:
         common.note(f"Splits are listed in {some(lists.values())}.")
-    if "train" in lists and all(len(entry) == 2 for lines in entries.values() for entry in lines):
-        finder = Finder([file for folder in folders for file in folder.files()])
+    in_pairs = all(len(entry) == 2 for lines in entries.values() for entry in lines)
+    if "train" in lists and in_pairs and not reader.given:
+        finder = Finder(tree.pictures)
         splits = {
             split: _listed_pairs(split, lists[split], lines, finder, findings[split])
             for split, lines in entries.items()
         }
     else:
-        images, masks = find_files(folders, common)
+        pairing = reader.pair(skip_unpaired)
+        if reader.earlier != []:
+            pairing = _refuse_second_masks(pairing, reader.chosen, common)
         if lists:
-            pairing = _apply_lists(pair_up(images, masks, common), lists, entries, findings)
-        else:
-            pairing = _pair_by_split(images, masks, common)
+            pairing = _apply_lists(pairing, lists, entries, findings)
+        elif any(image.split == "train" for image in [*pairing.pairs, *pairing.lone_images]):
+            pairing = _within_splits(pairing, common)
         splits = _collect(pairing, skip_unpaired, findings)
     if not splits:
-        common.problem(folders[0].path, "has no image with a mask of the same name. Rename them.")
-    _check_splits(splits, lists, folders, findings)
+        common.problem(tree.root, "has no image with a mask of the same name. Rename them.")
+    _check_splits(splits, lists, tree, findings)
     return {split: splits[split] for split in SPLITS if split in splits}
 
 
-def _pair_by_split(images: list[File], masks: list[File], findings: Findings) -> Pairing:
-    if any(
-        all(file.split for file in one) and not any(file.split for file in other)
-        for one, other in ((images, masks), (masks, images))
-    ):
-        pairs, *lone = pair_up(images, masks, findings)  # one side's splits serve both
-        split_of = {mask.path: mask.split for mask in masks}
-        return Pairing(
-            {
-                image._replace(split=image.split or split_of[pair.mask]): pair
-                for image, pair in pairs.items()
-            },
-            *lone,
+def _refuse_second_masks(pairing: Pairing, chosen: Proposal, findings: Findings) -> Pairing:
+    """To skip ``a_mask_1`` beside ``a_mask`` would make an object background."""
+    masks = {pair.mask for pair in pairing.pairs.values()}
+    seconds: dict[File, tuple[Path, str]] = {}
+    for file in [*pairing.lone_images, *pairing.lone_masks]:
+        stem = file.path.stem
+        for gap in re.finditer(r"(?<=[^-_. ])[-_. ]|(?<=[^\W\d])\d", stem):
+            first = file.path.with_name(stem[: gap.start()] + file.path.suffix)
+            if first in masks and role_named(stem[gap.start() :]) != "other":
+                seconds[file] = first, re.sub(r"\d+", "*", literal(stem[gap.start() :]))
+    parts = [part.rpartition(".") for part in chosen.masks.split("|") if part[:1] != "!"]
+    endings = sorted({ending for _, ending in seconds.values()})
+    more = (f"{stem}{ending}.{suffix}" for ending in endings for stem, _, suffix in parts if stem)
+    merged = Proposal(chosen.images, "|".join([chosen.masks, *more]))
+    for file, (first, _) in seconds.items():
+        findings.problem(
+            file.path,
+            f"looks like a second mask, beside {first.name}. Remove it, or merge an image's masks "
+            f"with {merged.setting()}",
         )
-    whole = Pairing({}, [], [])
-    for split in (*SPLITS, None):
-        ours, theirs = ([file for file in side if file.split == split] for side in (images, masks))
-        if split is None and any(image.split == "train" for image in images):
-            if ours or theirs:
-                paths = some(file.path for file in ours + theirs)
-                findings.note(f"Passed over what is in no split: {paths}.")
-            continue
-        part = pair_up(ours, theirs, findings)
-        whole.pairs.update(part.pairs)
-        whole.lone_images.extend(part.lone_images)
-        whole.lone_masks.extend(part.lone_masks)
-    return whole
+    lone = ([file for file in side if file not in seconds] for side in pairing[1:])
+    return Pairing(pairing.pairs, *lone)
+
+
+def _within_splits(pairing: Pairing, findings: Findings) -> Pairing:
+    if outside := [file.path for side in pairing for file in side if not file.split]:
+        findings.note(f"Passed over what is in no split: {some(outside)}.")
+    lone = ([file for file in side if file.split] for side in pairing[1:])
+    return Pairing({image: pair for image, pair in pairing.pairs.items() if image.split}, *lone)
 
 
 def _apply_lists(
@@ -155,7 +163,7 @@ def _collect(pairing: Pairing, skip_unpaired: bool, findings: dict[str | None, F
 def _check_splits(
     splits: Splits,
     lists: dict[str, Path],
-    folders: list[Folder],
+    tree: Tree,
     findings: dict[str | None, Findings],
 ) -> None:
     """A split that is there but empty is a mistake, and so is one file in two splits."""
@@ -167,9 +175,10 @@ def _check_splits(
     }
     above = homes.union(*(home.parents for home in homes))  # not, say, another tool's runs/val
     for split in SPLITS:
-        own = [folder for folder in folders if folder.split == split]
-        where = lists.get(split) or next((f.path for f in own if f.path.parent in above), None)
-        has_files = read_list(lists[split]) if split in lists else any(f.pictures for f in own)
+        own = (path for path, name in tree.split_folders.items() if name == split)
+        where = lists.get(split) or next((path for path in own if path.parent in above), None)
+        pictures = (file for file in tree.pictures if file.split == split)
+        has_files = any(read_list(lists[split]) if split in lists else pictures)
         unlabelled = split == "test" and has_files
         if where and not splits.get(split) and not unlabelled and not findings[split].problems:
             splits[split] = []

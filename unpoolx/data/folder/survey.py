@@ -6,20 +6,35 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from multiprocessing.pool import ThreadPool
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
+from unpoolx.data.bands import Look, look_at, read_joined
 from unpoolx.data.folder.findings import Findings, Problem, some
-from unpoolx.data.folder.masks import Shade, ink_of, read_mask
+from unpoolx.data.folder.masks import Shade, ink_of, read_labels
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.images import open_image, orientation, to_rgb, turn
+from unpoolx.data.rasters import describe, is_volume, open_volume, read_page
 from unpoolx.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 ROTATIONS = ("upright", "stored")
+MAX_PAGES = 100_000
+SPECK = 8  # pixels
+
+
+class Pages(Enum):
+    """What the pages of an image file are."""
+
+    SAMPLES = auto()
+    BANDS = auto()
+    FIRST = auto()  # a checkpoint without `bands` read only that one, as 8-bit RGB
 
 
 @dataclass(slots=True)
@@ -27,8 +42,9 @@ class Sample:
     pair: Pair
     digest: str = ""  # of the image's pixels; empty if it cannot be read
     size: tuple[int, int] = (0, 0)  # upright, width and height
-    dark: bool = False
+    look: Look | None = None
     shades: frozenset[Shade] = frozenset()  # empty if the mask cannot be read, or is a photo
+    specks: tuple[Shade, ...] = ()  # those that have only a few pixels
     ink: frozenset[int] = frozenset()
     see_through: bool = False
     smeared: bool = False
@@ -53,33 +69,100 @@ def in_parallel(
         )
 
 
-def survey(pairs: Sequence[Pair], from_alpha: bool, findings: Findings) -> list[Sample]:
+def survey(
+    pairs: Sequence[Pair], from_alpha: bool, pages: Pages, findings: Findings
+) -> list[Sample]:
+    """A sample for each pair, or for each of its pages."""
+    if pages is not Pages.FIRST:
+        pairs = [page for pair in pairs for page in _pages_of(pair, pages, findings)]
+    elif stacks := [pair.image for pair in pairs if count_pages(pair.image) > 1]:
+        findings.note(
+            f"Warning: as when this run was trained, only the first page of {some(stacks, 3)} is "
+            "read. A new run reads them all."
+        )
     samples = []
-    shared: dict[object, object] = {}  # most masks repeat the shades of another
-    for sample in in_parallel(lambda pair: _inspect(pair, from_alpha), pairs, "Checking"):
+    shared: dict[object, Any] = {}  # most masks repeat the shades of another
+    for sample in in_parallel(lambda pair: _inspect(pair, from_alpha, pages), pairs, "Checking"):
         if sample.shades not in shared:
             shades = frozenset(shared.setdefault(shade, shade) for shade in sample.shades)
             shared[shades] = shades
-        sample.shades = shared[sample.shades]  # type: ignore[assignment]
+        sample.shades, sample.look = (
+            shared[sample.shades],
+            shared.setdefault(sample.look, sample.look),
+        )
+        sample.specks = tuple(shared[shade] for shade in sample.specks)
         findings.problems += sample.problems
         samples.append(sample)
     return samples
 
 
-def _inspect(pair: Pair, from_alpha: bool) -> Sample:
+def count_pages(path: Path) -> int:
+    """0 if it cannot be read, which is reported when it is opened."""
+    if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".json", ".txt"):
+        return 1
+    try:
+        return describe(path).pages
+    except UserError:
+        return 0
+
+
+def _pages_of(pair: Pair, pages: Pages, findings: Findings) -> list[Pair]:
+    count = count_pages(pair.image)
+    count = min(count, 1) if pages is Pages.BANDS else count
+    for mask in [path for path, _ in pair.layers] or [pair.mask]:
+        if count and (theirs := count_pages(mask)) and theirs != count:
+            fix = "Give each page its mask."
+            if theirs == 1:
+                fix += f" If the image's pages are its bands, set data.channels={count}."
+            elif count == 1 and describe(pair.image).bands == theirs:
+                fix = "The image calls its planes channels. Save them as slices (axes ZYX)."
+            findings.problem(
+                mask,
+                f"has {theirs:,} page{'s' * (theirs > 1)}, but its image {pair.image.name} has "
+                f"{count:,}. {fix}",
+            )
+            return []
+    if count > MAX_PAGES:
+        findings.problem(pair.image, f"has more than the limit of {MAX_PAGES:,} pages. Cut it up.")
+        return []
+    if count and is_volume(pair.image) and is_volume(pair.mask) and count_pages(pair.mask):
+        ours, others = (open_volume(path) for path in (pair.image, pair.mask))
+        stated = all(v.header["sform_code"] or v.header["qform_code"] for v in (ours, others))
+        if stated and (np.diag(ours.affine[:3, :3].T @ others.affine[:3, :3]) <= 0).any():
+            findings.problem(
+                pair.mask, f"has other axes than {pair.image.name}. Resample it onto the image."
+            )
+    if count <= 1:
+        return [pair]
+    return [pair._replace(page=page, name=f"{pair.name}#{page}") for page in range(count)]
+
+
+def _look_at_image(sample: Sample, pages: Pages) -> None:
+    path, number = sample.pair.image, sample.pair.page
+    if pages is Pages.FIRST:
+        photo = open_image(path)
+        sample.orientation = orientation(photo)
+        pixels = to_rgb(turn(photo, sample.orientation), path).numpy()
+    else:
+        page = read_joined(path) if pages is Pages.BANDS else read_page(path, number or 0)
+        sample.orientation, sample.look = page.orientation, look_at(page)
+        pixels = np.moveaxis(page.pixels, 2, 0)
+        if sample.look.dtype == "uint8" and sample.look.channels in (1, 3):  # however it is saved
+            pixels = np.broadcast_to(pixels[: sample.look.channels], (3, *pixels.shape[1:]))
+    digest = hashlib.sha256(np.ascontiguousarray(pixels).data)
+    if number is not None and pixels.min() == pixels.max():  # blank slices are no copies
+        digest.update(sample.pair.name.encode(errors="replace"))
+    sample.digest, sample.size = digest.hexdigest()[:12], (pixels.shape[2], pixels.shape[1])
+
+
+def _inspect(pair: Pair, from_alpha: bool, pages: Pages) -> Sample:
     sample, findings = Sample(pair), Findings()
     try:
-        photo = open_image(pair.image)
-        sample.orientation = orientation(photo)
-        pixels = to_rgb(turn(photo, sample.orientation), pair.image).numpy()
-        sample.digest = hashlib.sha256(pixels.data).hexdigest()[:12]
-        sample.size = pixels.shape[2], pixels.shape[1]
-        sample.dark = photo.mode.startswith("I") and pixels.max() < 16
-        del photo, pixels
+        _look_at_image(sample, pages)
     except UserError as error:
         findings.problem(pair.image, str(error))
     try:
-        mask = read_mask(pair.mask, from_alpha)
+        mask = read_labels(pair, sample.size if sample.digest else (1, 1), from_alpha)
     except UserError as error:
         findings.problem(pair.mask, str(error))
         sample.orientation = 1
@@ -87,8 +170,11 @@ def _inspect(pair: Pair, from_alpha: bool) -> Sample:
         sample.smeared, sample.lossy = mask.is_smeared(), mask.lossy
         sample.ink, sample.see_through = ink_of(mask), mask.see_through
         if not sample.smeared or (len(mask.distinct) <= 256 and not mask.lossy):
-            sample.shades = frozenset(mask.shades())
-        if mask.has_orientation:
+            areas = dict(zip(mask.shades(), mask.areas(), strict=True))
+            sample.shades = frozenset(areas)
+            most = max(SPECK, mask.codes.size // 50_000)
+            sample.specks = tuple(shade for shade, area in areas.items() if area <= most)
+        if mask.has_orientation or pair.mask.suffix.lower() == ".txt":  # YOLO turns photos upright
             sample.orientation = 1
         if sample.digest:
             _compare_sizes(sample, mask.codes.shape[::-1], findings)
@@ -114,8 +200,11 @@ def _compare_sizes(sample: Sample, mask_size: tuple[int, ...], findings: Finding
         )
         findings.problem(
             sample.pair.mask,
-            "is {}x{}, but the size of its image is {}x{} (width x height). {}".format(
-                *mask_size, *sample.size, fix
+            "is {}x{}, but the size of {} is {}x{} (width x height). {}".format(
+                *mask_size,
+                sample.pair.image.name if sample.pair.drawing else "its image",
+                *sample.size,
+                fix,
             ),
         )
 

@@ -9,14 +9,14 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unpoolx.data.folder.layout import Folder
+from unpoolx.data.folder.layout import Tree
 from unpoolx.data.folder.text import read_text
 from unpoolx.errors import UserError
 
 MAX_LINES, MAX_LINE_LENGTH = 2000, 4000
 USUAL_NAME = re.compile(
     r"(_?classes|codes|class_names|class_dict(_seg)?|label_?colou?rs|label_?map|id2label)"
-    r"\.(txt|csv|tsv|json)|labels\.txt"
+    r"\.(txt|csv|tsv|json)|labels\.txt|obj\.names"
 )
 _COLUMNS = {  # for each field, the headers that mean it, the surest first
     "name": ("(class|label|category)?names?", "class(es)?|category|categories", "labels?|title"),
@@ -57,7 +57,7 @@ _FORMS = [  # of rows without a header
         "name value",
     )
 ]
-_FIRST_CLASS = re.compile(r"_*(background|bg|void|none|other|unlabell?ed)_*", re.I)
+FIRST_CLASS = re.compile(r"_*(background|bg|void|none|other|unlabell?ed|unknown|ignored?)_*", re.I)
 _ADVICE = "A row is a name, with a mask value, a colour (R G B or #rrggbb) or both if you wish."
 
 
@@ -83,14 +83,30 @@ def channels_of(colour: str) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def find_table(folders: list[Folder]) -> Table | None:
+def choose_table(given: Any, tree: Tree, required: bool) -> Table | None:
+    """The table that data.classes asks for. A checkpoint has the classes, should a file be gone."""
+    if given is None or given is False:
+        return find_table(tree) if given is None else None
+    if isinstance(given, list | tuple | dict):
+        try:
+            rows = rows_from_values(given)
+        except ValueError as error:
+            raise UserError(f"In data.classes, {error}.") from None
+        return make_table("data.classes", rows)
+    for path in tree.root / str(given), Path(str(given)).expanduser():
+        if path.is_file():
+            return read_table(path)
+    if required:
+        raise UserError(
+            f"The class table {given} is neither in {tree.root} nor in the working folder. Set "
+            "data.classes to a file, or to names as in data.classes=[background,crack]."
+        )
+    return None
+
+
+def find_table(tree: Tree) -> Table | None:
     """The table under a usual name that is nearest the root. Several there must agree."""
-    paths = [
-        folder.path / name
-        for folder in folders
-        for name in folder.other_files
-        if USUAL_NAME.fullmatch(name.lower())
-    ]
+    paths = [file.path for file in tree.others if USUAL_NAME.fullmatch(file.path.name.lower())]
     depth = min((len(path.parts) for path in paths), default=0)
     tables = [read_table(path) for path in paths if len(path.parts) == depth]
     fullest = min(tables, key=lambda table: table.rows[0].count(None), default=None)
@@ -164,10 +180,10 @@ def _remark(line: str) -> bool:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     line = re.sub(r"\s+", " ", line.strip()) if delimiter == " " else line
-    # A colour in brackets is one cell, quoted or not.
-    line = re.sub(r"[(\[][\d\s,;]+[)\]]", lambda colour: re.sub(r"\D", "/", colour[0]), line)
+    # A colour in brackets is one cell, quoted or not. No line holds the character that hides it.
+    line = re.sub(r"[(\[][\d\s,;]+[)\]]", lambda colour: colour[0].replace(delimiter, "\x1e"), line)
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [_unquote(cell) for cell in cells]
+    return [_unquote(cell.replace("\x1e", delimiter)) for cell in cells]
 
 
 def _unquote(cell: str) -> str:
@@ -267,7 +283,8 @@ def _fit(form: re.Pattern[str], line: str) -> Row | None:
     name = _unquote(match["name"].strip("\"' "))
     if re.search(r"\t|[,;]\S", name) and f'"{name}"' not in line:
         return None  # two columns, not "person, individual"
-    cells = re.split(r"[\t,;:|=]", name)
+    outside = name if re.search(_COLOUR, name) else re.sub(r"\(.*?\)|\[.*?\]", "x", name)
+    cells = re.split(r"[\t,;:|=]", outside)
     if any(re.fullmatch(r"[-\d. ]+", cell.strip(_GAP)) for cell in cells):
         return None  # it has swallowed a column
     try:
@@ -285,13 +302,14 @@ def _is_plausible(rows: list[Row], spaced: bool) -> bool:
 
 def _names_alone(lines: list[str]) -> list[Row]:
     if len(lines) == 1:
-        lines = _cells(lines[0].strip("[] "), max(",;\t", key=lines[0].count))
+        line = re.sub(r"^\[(.*)\]$", r"\1", lines[0].strip())
+        lines = _cells(line, max(",;\t", key=line.count))
     names = [name for line in lines if (name := _unquote(line.strip(" \t,;")))]
     is_header = re.compile(
         r"(class|label|category)?[ _]?names?|class(es)?:?|labels:?|pixel[ _]value", re.I
     )
     # A title may stand above the header; but below "background", "name" is a class.
-    top = takewhile(lambda name: not _FIRST_CLASS.fullmatch(name), names[:10])
+    top = takewhile(lambda name: not FIRST_CLASS.fullmatch(name), names[:10])
     start = next((n + 1 for n, name in enumerate(top) if is_header.fullmatch(name)), 0)
     return [Row(name) for name in names[start:]]
 

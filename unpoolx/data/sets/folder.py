@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +11,41 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from unpoolx.data.folder import classes, holdout, layout, tables
+from unpoolx.checks import check_count, check_flag
+from unpoolx.data.bands import RGB, Bands, choose_bands, read_as
+from unpoolx.data.folder import classes, doubts, drawings, groups, holdout, layout, reading, tables
 from unpoolx.data.folder.findings import Findings, printable, some
+from unpoolx.data.folder.holdout import Parts
 from unpoolx.data.folder.labels import Labels
+from unpoolx.data.folder.layout import SPLITS
 from unpoolx.data.folder.options import Options
-from unpoolx.data.folder.splits import SPLITS, find_splits
-from unpoolx.data.folder.survey import Sample, settle_rotation, survey
-from unpoolx.data.images import read_image, turn
-from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
+from unpoolx.data.folder.patterns import names_files
+from unpoolx.data.folder.splits import find_splits
+from unpoolx.data.folder.survey import Pages, Sample, count_pages, settle_rotation, survey
+from unpoolx.data.images import turn
+from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
 from unpoolx.registry import register
 
+RECORDS = {"train": "trained", "val": "held_out", "test": "held_out_test"}  # in a checkpoint
+
 
 class FolderSplit(MaskedImages):
-    def __init__(self, samples: list[Sample], labels: Labels) -> None:
-        self.samples, self.labels = samples, labels
+    def __init__(self, samples: list[Sample], labels: Labels, bands: Bands | None) -> None:
+        self.samples, self.labels, self.bands = samples, labels, bands
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def image(self, index: int) -> Tensor:
-        return read_image(self.samples[index].pair.image)
+        pair = self.samples[index].pair
+        # A model that takes files as a viewer shows them must still be given the right page.
+        bands = self.bands or (None if pair.page is None else RGB)
+        return read_as(pair.image, pair.page or 0, bands)
 
     def mask(self, index: int) -> Tensor:
         sample = self.samples[index]
-        mask = self.labels.decode(sample.pair.mask, sample.smeared)
+        mask = self.labels.decode(sample)
         if sample.mask_orientation != 1:
             mask = np.array(turn(Image.fromarray(mask), sample.mask_orientation))
         return torch.from_numpy(mask)
@@ -62,9 +73,17 @@ class UserFolder(SegmentationSource):
         val_fraction: float = 0.2,
         split_seed: int = 0,
         decided: dict[str, Any] | None = None,
+        channels: int | None = None,
+        group: str | None = None,
+        folds: int | None = None,
+        fold: int = 0,
+        test_fraction: float | None = None,
     ) -> None:
-        if not isinstance(val_fraction, int | float) or not 0 < val_fraction < 1:
-            raise UserError(f"data.val_fraction must lie between 0 and 1, not {val_fraction!r}.")
+        plan = holdout.Plan(val_fraction, test_fraction, folds, fold, split_seed)
+        groups.check_group(group)
+        check_flag("data.skip_unpaired", skip_unpaired)
+        if channels is not None:
+            check_count("data.channels", channels)
         self.root = _existing_folder(root)
         self.options = Options(ignore, encoding, snap, mask_rotation)
         self.decided = decided or {}
@@ -74,18 +93,41 @@ class UserFolder(SegmentationSource):
             if name is not None
         }
         self.findings: dict[str | None, Findings] = defaultdict(Findings)
-        folders = self._walk()
-        self.pairs = find_splits(folders, skip_unpaired, self.findings)
         self.parts: dict[str, FolderSplit] = {}
-        self.printed: set[str] = set()
+        self.printed: dict[str, None] = {}
+        tree = layout.walk(self.root)
+        earlier = self.decided.get("patterns", []) if decided else None
+        reader = reading.Reader(tree, self.chosen, earlier, self.findings[None])
+        self.pairs = find_splits(reader, skip_unpaired, self.findings)
         if decided:
-            self.table = self._read_table(classes, folders)
+            self.bands = Bands(**decided["bands"]) if "bands" in decided else None
+            self.pages = Pages.FIRST
+            if self.bands:
+                self.pages = Pages.BANDS if self.bands.paged else Pages.SAMPLES
+            self.table = self._find_classes(classes, tree)
             self._recall()
         else:
-            self._decide(classes, folders, val_fraction, split_seed)
+            self._decide(classes, tree, channels, plan, group)
+            self.decided["patterns"] = list(reader.chosen[:2])
         self.class_names = list(self.decided["labels"]["names"])
         self.class_colours = [tables.channels_of(c) for c in self.decided["labels"]["colours"]]
         self.findings[None].stop_on_problems(sound=self)
+
+    def listing(self) -> dict[str, list[str]]:
+        """The images of each split. A stack that is in several has its pages listed, from 0."""
+        opened = {split: [s.pair for s in part.samples] for split, part in self.parts.items()}
+        pairs = {split: (self.pairs | opened)[split] for split in self.splits}
+        homes = Counter(image for part in pairs.values() for image in {p.image for p in part})
+        return {
+            split: list(
+                dict.fromkeys(
+                    printable(pair.image.relative_to(self.root).as_posix(), "utf-8")
+                    + f"#{pair.page}" * (pair.page is not None and homes[pair.image] > 1)
+                    for pair in part
+                )
+            )
+            for split, part in pairs.items()
+        }
 
     def decisions(self) -> dict[str, Any]:
         return {"root": str(self.root), **self.chosen, "decided": self.decided}
@@ -100,43 +142,28 @@ class UserFolder(SegmentationSource):
 
     def open_split(self, name: str) -> MaskedImages:
         if name not in self.parts:
-            part = self.parts[name] = self._fit(name)
+            part = self.parts[name] = self._fit([name])
             findings = Findings()
             if name != "train":
-                trained = holdout.Record(self.decided["trained"])
-                holdout.warn_of_copies(name, part.samples, trained, findings)
+                holdout.warn_of_copies(name, part.samples, self._record("train"), findings)
             self._print(findings.notes)
+        self.parts[name].bands = self.bands  # which may be a checkpoint's by now
         return self.parts[name]
 
-    def _walk(self) -> list[layout.Folder]:
-        folders = layout.walk(self.root, self.chosen)
-        found = {folder.role for folder in folders}
-        if missing := [role for role in self.chosen if role not in found]:
-            if not self.decided:
-                name = self.chosen[missing[0]]
-                raise UserError(f"{self.root} has no folder '{name}'. Correct data.{missing[0]}.")
-            # The names were given for the training folder, and this is another one.
-            return layout.walk(self.root, {r: n for r, n in self.chosen.items() if r in found})
-        return folders
-
-    def _read_table(self, given: Any, folders: list[layout.Folder]) -> tables.Table | None:
-        if given is None or given is False:
-            return tables.find_table(folders) if given is None else None
-        if isinstance(given, list | tuple | dict):
-            try:
-                rows = tables.rows_from_values(given)
-            except ValueError as error:
-                raise UserError(f"In data.classes, {error}.") from None
-            return tables.make_table("data.classes", rows)
-        for path in self.root / str(given), Path(str(given)).expanduser():
-            if path.is_file():
-                return tables.read_table(path)
-        if self.decided:
-            return None
-        raise UserError(
-            f"The class table {given} is neither in {self.root} nor in the working folder. Set "
-            "data.classes to a file, or to names as in data.classes=[background,crack]."
-        )
+    def _find_classes(self, given: Any, tree: layout.Tree) -> tables.Table | None:
+        """The class table. Labels that name their classes get their values here."""
+        pairs = [pair for part in self.pairs.values() for pair in part]
+        own = {} if self.pages is Pages.FIRST else drawings.own_tables(pairs, tree, given is None)
+        table = None
+        if not own or given is not None:
+            table = tables.choose_table(given, tree, required=not self.decided)
+        drawn = drawings.number_classes(self.pairs, tree, table, own, self.options, self.findings)
+        if drawn is None:
+            return table
+        if self.options.encoding == "binary" and not any(pair.layers for pair in pairs):
+            return drawn if len(drawn.rows) == 2 else None
+        self.options = replace(self.options, encoding="index")
+        return drawn
 
     def _survey(self, splits: list[str], findings: Findings) -> tuple[list[Sample], bool]:
         """The samples of these splits in order, and whether their labels are in alpha."""
@@ -144,18 +171,14 @@ class UserFolder(SegmentationSource):
         for split in splits:
             findings.problems += self.findings[split].problems
         first_look, from_alpha = Findings(), self.options.encoding == "alpha"
-        samples = survey(pairs, from_alpha, first_look)
+        samples = survey(pairs, from_alpha, self.pages, first_look)
         if not from_alpha and self._labels_are_in_alpha(samples):
             first_look, from_alpha = Findings(), True
-            samples = survey(pairs, from_alpha, first_look)
+            samples = survey(pairs, from_alpha, self.pages, first_look)
         findings.problems += first_look.problems
+        findings.notes += first_look.notes
         if from_alpha:
             findings.note("The labels are read from the masks' alpha channel.")
-        if dark := [sample.pair.image for sample in samples if sample.dark]:
-            findings.note(
-                f"Warning: 16-bit images that use little of their range come out nearly black: "
-                f"{some(dark, 3)}. Scale them all up by one factor."
-            )
         chosen = None if self.options.mask_rotation == "auto" else self.options.mask_rotation
         self.rotation = settle_rotation(samples, chosen, self.decided.get("rotation"), findings)
         return samples, from_alpha
@@ -170,82 +193,116 @@ class UserFolder(SegmentationSource):
         named = {row.colour for row in self.table.rows} if self.table else set()
         return len(ink) == 1 and not ink & (named - {"#000000"})
 
-    def _decide(self, given: Any, folders: list[layout.Folder], fraction: float, seed: int) -> None:
+    def _decide(
+        self,
+        given: Any,
+        tree: layout.Tree,
+        channels: int | None,
+        plan: holdout.Plan,
+        group: str | None,
+    ) -> None:
         findings = self.findings[None]
+        first = next((pair for pairs in self.pairs.values() for pair in pairs), None)
+        paged = False
+        if first and (channels or 0) > 1:
+            paged = (count_pages(first.image), count_pages(first.mask)) == (channels, 1)
+        self.pages = Pages.BANDS if paged else Pages.SAMPLES
         self.table, table_is_broken = None, False
         try:
-            self.table = self._read_table(given, folders)
+            self.table = self._find_classes(given, tree)
         except UserError as error:
             findings.problem(None, str(error))
             table_is_broken = True
+            if first and (first.drawing or first.mask.suffix.lower() in (".json", ".txt")):
+                findings.stop_on_problems()
         samples, from_alpha = self._survey(list(self.pairs), findings)
-        if table_is_broken:
+        if table_is_broken or not any(sample.look for sample in samples):
             findings.stop_on_problems()
         try:
             labels = classes.decide(samples, self.table, self.options, findings)
+            looks = {sample.look: sample.pair.image for sample in samples[::-1] if sample.look}
+            bands, notes = choose_bands(looks, channels)
         except UserError as error:
             findings.problem(None, str(error))
             findings.stop_on_problems()
+        self.bands = bands._replace(paged=paged)
+        findings.notes += notes
         labels.from_alpha = from_alpha
-        indices = labels.check(samples, self._hint(labels), findings)
-        present = {sample.pair: found for sample, found in zip(samples, indices, strict=True)}
+        indices = labels.check(samples, classes.hint(self.table, labels), findings)
+        present = {id(sample): found for sample, found in zip(samples, indices, strict=True)}
 
-        remaining = iter(samples)
-        parts = {split: [next(remaining) for _ in pairs] for split, pairs in self.pairs.items()}
-        if "train" in parts and "val" not in parts:
-            if len(parts["train"]) > 1:
-                parts["train"], parts["val"] = holdout.hold_out(parts["train"], fraction, seed)
-                findings.note(f"Validation images are held out with data.split_seed={seed}.")
-            elif not findings.problems:
-                findings.problem(
-                    self.root, "has one training pair, which leaves 'val' empty. Add more pairs."
-                )
+        split_of = {pair.image: split for split, pairs in self.pairs.items() for pair in pairs}
+        parts: Parts = {split: [] for split in self.pairs}
+        for sample in samples:
+            parts[split_of[sample.pair.image]].append(sample)
+        made: Parts = {}
+        try:
+            made = groups.split_up(parts, plan, group, self.root, findings)
+        except UserError as error:
+            if not findings.problems:  # which may be why there are too few pairs
+                findings.problem(None, str(error))
+        parts |= made
+        if made:
+            findings.note(f"Images are held out with data.split_seed={plan.seed}.")
         if not findings.problems:
-            _check_classes(parts, present, labels, self.root, findings)
+            doubts.check_learnable(parts, present, labels, self.root, findings)
+            groups.warn_of_shared_groups(parts, made, group, self.root, findings)
         if findings.problems:  # check-data still counts and draws the other pairs
             parts = _sound_parts(parts, findings)
             if not parts or not labels.names:
                 findings.stop_on_problems()
 
         self.splits = tuple(split for split in SPLITS if split in parts)
-        self.parts = {split: FolderSplit(parts[split], labels) for split in self.splits}
+        self.parts = {split: FolderSplit(parts[split], labels, self.bands) for split in self.splits}
         self.decided = {
             "labels": labels.to_plain(),
             "rotation": self.rotation,
-            "trained": holdout.record(parts.get("train", [])),
-            "held_out": "" if "val" in self.pairs else holdout.record(parts.get("val", [])),
+            "bands": self.bands._asdict(),
+            "pooled": bool(plan.folds),
         }
-        trained = holdout.Record(self.decided["trained"])
+        for split, key in RECORDS.items():
+            is_ours = split == "train" or split in made
+            self.decided[key] = holdout.record(parts.get(split, []) if is_ours else [])
         for split in ("val", "test"):
-            holdout.warn_of_copies(split, parts.get(split, []), trained, findings)
+            holdout.warn_of_copies(split, parts.get(split, []), self._record("train"), findings)
         origin = self.table.origin if self.table else "the masks"
         title = f"{len(labels.names)} classes, from {origin}:"
         self._print([self._sizes(), *findings.notes, title, *labels.describe()])
+
+    def _record(self, split: str) -> holdout.Record:
+        return holdout.Record(self.decided.get(RECORDS[split], ""))
 
     def _recall(self) -> None:
         """Open the splits as an earlier run made them."""
         self.findings[None].stop_on_problems()
         self.splits = tuple(self.pairs)
-        if "train" not in self.pairs or "val" in self.pairs:
+        records = {split: self._record(split) for split in SPLITS}
+        pooled = self.decided.get("pooled") and "val" in self.pairs
+        has_val = "val" in self.pairs and not pooled
+        if "train" not in self.pairs or (has_val and not records["test"].images):
             return
-        whole, findings = self._fit("train"), Findings()
-        trained, held_out = (holdout.Record(self.decided[key]) for key in ("trained", "held_out"))
-        parts = holdout.sort_again(whole.samples, trained, held_out, findings)
+        whole, findings = self._fit(["train", "val"] if pooled else ["train"]), Findings()
+        parts = holdout.sort_again(whole.samples, records, findings)
         new = parts.pop("new")
+        if not parts["train"] and "val" in self.pairs:  # another set, with splits of its own
+            return
         if not parts["train"]:  # nothing here was trained on, so all of it can be scored
             parts["val"] = parts["test"] = whole.samples
         elif new:
-            parts["test"] = new
+            parts["test"] = parts["test"] or new
             findings.note(f"Images that are new to the run, and not trained on: {len(new):,}.")
-        if "test" in self.pairs:
-            parts.pop("test", None)
-        self.parts = {name: FolderSplit(part, whole.labels) for name, part in parts.items() if part}
-        self.splits = tuple(s for s in SPLITS if s in self.parts or s == "test" in self.pairs)
+        on_disk = {"test", "val" if has_val else "test"} & self.pairs.keys()
+        self.parts = {
+            name: FolderSplit(records[name].in_order(part), whole.labels, self.bands)
+            for name, part in parts.items()
+            if part and name not in on_disk
+        }
+        self.splits = tuple(split for split in SPLITS if split in self.parts or split in on_disk)
         self._print([self._sizes(), *findings.notes])
 
-    def _fit(self, split: str) -> FolderSplit:
+    def _fit(self, splits: list[str]) -> FolderSplit:
         findings = Findings(notes=list(self.findings[None].notes))
-        samples, from_alpha = self._survey([split], findings)
+        samples, from_alpha = self._survey(splits, findings)
         earlier = Labels.from_plain(self.decided["labels"])
         labels = classes.fit(earlier, samples, self.table, self.options, findings)
         labels.from_alpha = from_alpha
@@ -254,22 +311,9 @@ class UserFolder(SegmentationSource):
         findings.stop_on_problems()
         changed = labels.describe() if labels.lookup != earlier.lookup else []
         self._print([*findings.notes, *changed])
-        return FolderSplit(samples, labels)
-
-    def _hint(self, labels: Labels) -> str:
-        """What to do about a value or colour that the table lacks."""
-        if self.table is None:
-            return "Correct the mask."
-        rows, origin = self.table.rows, self.table.origin
-        if rows[0].colour is None and "colour" in labels.encodings.values():
-            return f"Give each class in {origin} its colour, as in 'road,128,64,128'."
-        if rows[0].value is None and "colour" not in labels.encodings.values():
-            return (
-                f"The rows of {origin} stand for the values 0 to {len(rows) - 1}. Correct the "
-                "mask, add the missing row (background too needs one), or give each row its "
-                "value, as in 'road,7'."
-            )
-        return f"Correct the mask, or add the class to {origin}."
+        if splits == ["train"]:
+            samples = self._record("train").in_order(samples)
+        return FolderSplit(samples, labels, self.bands)
 
     def _sizes(self) -> str:
         counts = ", ".join(f"{len(part):,} {name}" for name, part in self.parts.items())
@@ -281,10 +325,12 @@ class UserFolder(SegmentationSource):
             for line in lines:
                 if line not in self.printed:
                     print(printable(line), flush=True)
-        self.printed.update(lines)
+        self.printed |= dict.fromkeys(lines)
+        marked = (line for line in self.printed if line.startswith("Warning: "))
+        self.warnings = [line.removeprefix("Warning: ") for line in marked]
 
 
-def _sound_parts(parts: dict[str, list[Sample]], findings: Findings) -> dict[str, list[Sample]]:
+def _sound_parts(parts: Parts, findings: Findings) -> Parts:
     faulty = {problem.file for problem in findings.problems}
     sound = {
         split: [s for s in part if not s.smeared and not faulty & {s.pair.image, s.pair.mask}]
@@ -293,35 +339,9 @@ def _sound_parts(parts: dict[str, list[Sample]], findings: Findings) -> dict[str
     return {split: part for split, part in sound.items() if part}
 
 
-def _check_classes(
-    parts: dict[str, list[Sample]],
-    present: dict[Any, set[int]],
-    labels: Labels,
-    root: Path,
-    findings: Findings,
-) -> None:
-    for number, split in enumerate(split for split in SPLITS if split in parts):
-        masks = Counter(index for sample in parts[split] for index in present[sample.pair])
-        scored = [name for index, name in enumerate(labels.names) if masks[index]]
-        if not scored:
-            findings.problem(
-                root, f"has only ignored pixels in '{split}'. Add labelled masks, or ignore less."
-            )
-        elif len(scored) == 1 and number == 0:
-            unscored = " If the ignored pixels are a class, set data.ignore=[]." * bool(masks[VOID])
-            findings.problem(
-                root,
-                f"has only one scored class in '{split}' ('{scored[0]}'), so there is nothing to "
-                f"learn. Check that the masks were exported with their labels.{unscored}",
-            )
-        elif split == "train" and len(scored) < len(labels.names):
-            absent = (name for name in labels.names if name not in scored)
-            findings.note(f"Warning: these classes are in no training mask: {some(absent, 8)}.")
-
-
 def _existing_folder(root: str | Path | None) -> Path:
     if root is None:
-        raise UserError(f"data=folder needs data.root=DIR. {layout.EXPECTED}")
+        raise UserError("data=folder needs data.root=DIR, the folder with your images and masks.")
     path = Path(os.path.abspath(os.path.expanduser(str(root))))  # noqa: PTH100, PTH111
     if not path.is_dir():
         cause = "is a file. If it is an archive, unpack it" if path.exists() else "does not exist"
@@ -332,11 +352,13 @@ def _existing_folder(root: str | Path | None) -> Path:
 def _pattern(role: str, name: object, root: Path) -> str:
     """Relative to the root, so that a checkpoint scored on another root never reads the old one."""
     path = Path(str(name))
+    if not path.is_absolute() and names_files(str(name)) and ".." not in path.parts:
+        return str(name)
     if path.is_relative_to(root):
         path = path.relative_to(root)
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise UserError(
-            f"data.{role} must name a folder inside {root}. Set data.root to a folder above both "
-            "the images and the masks, or link them into one."
+            f"data.{role} must name a folder or files inside {root}. Set data.root to a folder "
+            "above both the images and the masks, or link them into one."
         )
     return path.as_posix()
