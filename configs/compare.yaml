@@ -2,7 +2,8 @@ defaults:
   - train
   - _self_
 
-decoders: [switch, zero, transpose] # names, or {name:NAME,KEY:VALUE}
-seeds: [0, 1, 2]
+models: null # names, or {name:NAME,KEY:VALUE}; default: the decoders of one model are compared
+decoders: null # likewise; default: [switch,zero,transpose], or with models= each model's own
+seeds: null # default: [0,1,2], or [0] over data.folds
 split: null # that of the table; default: test, or val where there are no test labels
 show_inputs: true # in outputs.png; false leaves the data set's own images and labels out

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unpoolx.comparison.table import markdown_table
+from unpoolx.comparison.markup import markdown_table
 
 RESULTS = Path(__file__).parents[1] / "results"
 NAMES = {

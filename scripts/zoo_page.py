@@ -9,7 +9,8 @@ import speed_tables
 from zoo_rows import RESULTS, ROOT, ROWS, ZooRow, read_result
 
 from unpoolx.comparison.costs import Costs
-from unpoolx.comparison.table import Row, as_markdown, findings, label, markdown_table, shown
+from unpoolx.comparison.markup import markdown_table
+from unpoolx.comparison.table import Row, as_markdown, findings, label, shown
 
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 NOT_RUN = "not run"

@@ -2,16 +2,22 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from unpoolx.api.config import typed_keys
+from unpoolx.api.config import as_overrides, compose, quote, typed_keys
+from unpoolx.api.failures import explain
 from unpoolx.api.training import settle
 from unpoolx.commands.overrides import job_overrides
 from unpoolx.commands.train import choose_sweep_folder
+from unpoolx.comparison.plan import distinct, make_plan, name_of
 from unpoolx.comparison.running import compare
+from unpoolx.engine.build import resolved
 from unpoolx.errors import UserError
+from unpoolx.limits import check_limits
 
 DEMO_WIDTH = 0.25
 
@@ -23,9 +29,33 @@ def run(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> None
             raise UserError(f"compare takes {instead} in place of {key}=.")
     choose_sweep_folder(config)
     settle(config, typed)
-    _narrow_demo(config, typed)
-    if stop := compare(config, on_start):
+    models = {}
+    if config.models is None:
+        _narrow_demo(config, typed)
+    elif "model" in typed:
+        raise UserError("compare takes model= or models=, not both.")
+    else:
+        listed = distinct("models", resolved(config)["models"])
+        models = {name_of(each): _config_of_model(each) for each in listed}
+    if stop := compare(config, make_plan(config, models, "data.fold" in typed), on_start):
         sys.exit(128 + stop.signal if stop.signal else 0)
+
+
+def _config_of_model(choice: Any) -> DictConfig:
+    """What this command would compose with model=NAME: a model brings its decoder and its keys."""
+    keys = (choice if isinstance(choice, dict) else {}) | {"name": name_of(choice)}
+    decoders = {"decoders": [keys.pop("decoder")]} if "decoder" in keys else {}
+    overrides = [*job_overrides(), *as_overrides({"model": keys} | decoders)]
+    folders = [s.path for s in HydraConfig.get().runtime.config_sources if s.schema == "file"]
+    search = f"hydra.searchpath=[{','.join(quote(f'file://{each}') for each in folders)}]"
+    try:
+        config = compose("compare", [*overrides, search], next(iter(folders), None))
+    except HydraException as error:
+        raise UserError(f"For {keys['name']}: {explain(error, 'compare', overrides)}") from error
+    check_limits(config, "compare")
+    settle(config, typed_keys(overrides))
+    _narrow_demo(config, typed_keys(overrides))
+    return config
 
 
 def _narrow_demo(config: DictConfig, typed: set[str]) -> None:
@@ -34,7 +64,7 @@ def _narrow_demo(config: DictConfig, typed: set[str]) -> None:
     width = config.model.get("width")  # a user's model may count channels by that name
     if is_demo and "model.width" not in typed and isinstance(width, float) and width > DEMO_WIDTH:
         print(
-            f"To finish in minutes, these runs on generated scenes have model.width={DEMO_WIDTH}. "
+            f"To finish in minutes, {config.model.name} has model.width={DEMO_WIDTH} on generated scenes. "
             f"For the full network, add model.width={width}."
         )
         config.model.width = DEMO_WIDTH

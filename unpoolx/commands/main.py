@@ -23,7 +23,7 @@ from unpoolx.limits import check_limits
 COMMANDS = {
     "train": "train a model, or resume a run",
     "eval": "score a checkpoint",
-    "compare": "train a model with several decoders and seeds, and tabulate them",
+    "compare": "train several models or decoders over seeds or folds, and tabulate them",
     "predict": "segment images, stacks, maps and videos, or reconstruct images",
     "render": "draw a generator's object from one view, or as a turntable",
     "export": "write a model as ONNX, or as a torch.export program",

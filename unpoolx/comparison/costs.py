@@ -1,4 +1,4 @@
-"""What each decoder costs, measured apart from training so that nothing else is running."""
+"""What each decoder or model costs, measured apart from training so that nothing else is running."""
 
 import statistics
 import time
@@ -63,7 +63,7 @@ def measure(trainers: dict[str, Trainer]) -> dict[str, Costs]:
 def _median_milliseconds(
     work: Callable[[Trainer], None], trainers: dict[str, Trainer]
 ) -> dict[str, float]:
-    """The decoders take turns, so that a slow spell of the machine falls on all alike."""
+    """The models take turns, so that a slow spell of the machine falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in trainers}
     started = time.perf_counter()
     for done in range(1, WARM_UP_ROUNDS + MAX_ROUNDS + 1):

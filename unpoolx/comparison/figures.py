@@ -1,4 +1,4 @@
-"""The plot of a comparison's scores, and the picture of its decoders' outputs."""
+"""The plot of a comparison's scores, and the picture of its models' outputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,15 +24,18 @@ def save_plot(path: Path, rows: Sequence[Row], score: str, split: str) -> None:
         for step, value in sorted(point for curve in row.curves for point in curve):
             by_step.setdefault(step, []).append(unit * value)
         low, mean, high = ([f(v) for v in by_step.values()] for f in (np.min, np.mean, np.max))
-        curves.plot(list(by_step), mean, ".-", color=colour, label=row.decoder)
+        curves.plot(list(by_step), mean, ".-", color=colour, label=_plain(row.name))
         curves.fill_between(list(by_step), low, high, color=colour, alpha=0.15, linewidth=0)
         values = unit * np.array(row.scores[score])
         finals.plot([position] * len(values), values, "o", color=colour, alpha=0.6)
         finals.plot(position, values.mean(), "_", color=colour, markersize=28)
-    curves.set(title="Validation: mean and range of the seeds", xlabel="Step", ylabel=label(score))
+    curves.set(title=f"Validation: mean and range of the {rows[0].repeats}", xlabel="Step")
+    curves.set_ylabel(_plain(label(score)))
     curves.legend(frameon=False)
-    finals.set(title=f"{split.capitalize()}: each seed and the mean", xlim=(-0.5, len(rows) - 0.5))
-    finals.set_xticks(range(len(rows)), [row.decoder for row in rows])
+    finals.set(title=f"{split.capitalize()}: each run and the mean", xlim=(-0.5, len(rows) - 0.5))
+    finals.set_xticks(range(len(rows)), [_plain(row.name) for row in rows])
+    if sum(len(row.name) for row in rows) > 40:
+        finals.tick_params("x", labelrotation=45)
     _save(path, figure)
 
 
@@ -43,11 +46,16 @@ def save_outputs(path: Path, columns: dict[str, Tensor]) -> None:
     figure = Figure(figsize=size, layout="constrained")
     grid = figure.subplots(count, len(columns), squeeze=False)
     for column, (title, images) in zip(grid.T, columns.items(), strict=True):
-        column[0].set_title(title)
+        column[0].set_title(_plain(title))
         for axes, image in zip(column, as_pixels(images), strict=True):
             axes.imshow(image.permute(1, 2, 0).numpy())
             axes.set_axis_off()
     _save(path, figure)
+
+
+def _plain(text: str) -> str:
+    """Between two dollar signs, matplotlib would look for a formula."""
+    return text.replace("$", r"\$")
 
 
 def _save(path: Path, figure: Figure) -> None:

@@ -2,66 +2,62 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from unpoolx import registry
+from unpoolx import data, tasks
+from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.report import scores_file, write_report
+from unpoolx.data.source import Source
 from unpoolx.engine import run_folder
-from unpoolx.engine.build import Config, build_model, build_task, merged, require_seed, resolved
+from unpoolx.engine.build import arguments, build_model, resolved
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import is_finished
-from unpoolx.engine.resuming import changes_to_result, is_location
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
 from unpoolx.engine.world import World, join_world
-from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Task
 
-MAX_SEEDS = 100
 
-
-def compare(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> Stop | None:
+def compare(
+    config: DictConfig, plan: Plan, on_start: Callable[[], None] = lambda: None
+) -> Stop | None:
     """Returns what stopped it, or None when the tables are written."""
-    scoring = resolved(config)
-    decoders = {_name(each): _decoder(each) for each in _distinct(scoring, "decoders")}
-    seeds = _distinct(scoring, "seeds")
-    settings = parse(TrainerSettings, "trainer", scoring["trainer"])
+    first = resolved(plan.variants[0].config)
+    settings = parse(TrainerSettings, "trainer", first["trainer"])
     stop = Stop(settings.max_minutes)
     named = Path(config.run_dir).expanduser() if config.run_dir else None
-    label = f"compare_{config.model.name}_{config.data.name}"
+    subject = "models" if plan.variants[0].model else first["model"]["name"]
+    label = f"compare_{subject}_{first['data']['name']}"
+
+    @cache
+    def source_of(fold: int | None) -> Source:
+        section = first["data"] | ({} if fold is None else {"fold": fold})
+        return data.create(section["name"], **arguments(section))
 
     with join_world(settings.device) as world, holding(named, world, label) as home:
-        if "boundary_f1" in scoring["task"]:
-            scoring["task"]["boundary_f1"] = True
-        task = build_task(scoring)
-        split = config.split or ("test" if "test" in task.source.splits else "val")
-        evaluator = Evaluator.of_trainer(task, settings, world)
-        evaluator.size(split)
-        _refuse_early(config, task, list(decoders.values()), seeds)
+        source = source_of(plan.folds[0])
+        split = config.split or ("test" if "test" in source.splits else "val")
+        first_tasks = [_scoring_task(variant, source) for variant in plan.variants]
+        Evaluator.of_trainer(first_tasks[0], settings, world).size(split)
+        for variant, task in zip(plan.variants, first_tasks, strict=True):
+            _refuse_early(variant, task)
 
-        runs = {name: [home / name / f"seed_{seed}" for seed in seeds] for name in decoders}
-        # Seed by seed, so that a comparison that is cut short has every decoder.
-        plan = {
-            runs[name][k]: partial(_run_config, config, decoder, seed, runs[name][k])
-            for k, seed in enumerate(seeds)
-            for name, decoder in decoders.items()
-        }
-        for folder, run_config in plan.items():  # any refusal is to come before any training
-            with holding(folder, world):
-                run_config()
-        for number, (folder, run_config) in enumerate(plan.items(), 1):
-            with holding(folder, world):
-                own = run_config()
+        # Repeat by repeat, so that a comparison that is cut short has every row.
+        runs = [(variant, *repeat) for repeat in plan.repeats() for variant in plan.variants]
+        for run in runs:  # any refusal is to come before any training
+            with holding(folder_of(home, *run), world):
+                run_config(home, *run)
+        for number, (variant, fold, seed) in enumerate(runs, 1):
+            with holding(folder_of(home, variant, fold, seed), world) as folder:
+                own = run_config(home, variant, fold, seed)
                 done = world.on_main(partial(_is_scored, folder, split))
-                print(f"\nRun {number} of {len(plan)}: {folder}{' is finished' if done else ''}")
+                print(f"\nRun {number} of {len(runs)}: {folder}{' is finished' if done else ''}")
                 if done:
                     continue
                 outcome = train(own, folder, world, stop, on_start)
@@ -69,14 +65,23 @@ def compare(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> 
                     print(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
                     return stop
                 assert outcome.best
+                task = _scoring_task(variant, source_of(fold))
+                evaluator = Evaluator.of_trainer(task, settings, world)
                 scores = evaluator.score_checkpoint(folder / run_folder.BEST, split)
                 scores["step"] = outcome.best["step"]
                 world.on_main(partial(write_json, scores_file(folder, split), scores))
 
         if world.is_main:  # alone, so that the times are those of one device
-            print(f"\n{write_report(home, runs, scoring, task, split, World(world.device))}")
+            print(f"\n{write_report(home, plan, first_tasks, split, World(world.device))}")
             print(f"Tables and pictures: {home}")
     return None
+
+
+def _scoring_task(variant: Variant, source: Source) -> Task:
+    section = resolved(variant.config)["task"]
+    if "boundary_f1" in section:
+        section["boundary_f1"] = True
+    return tasks.create(section["name"], source, **arguments(section))
 
 
 def _is_scored(folder: Path, split: str) -> bool:
@@ -89,58 +94,9 @@ def _is_scored(folder: Path, split: str) -> bool:
     return is_finished(metrics) and scores.get("step", best) == best
 
 
-def _name(choice: Any) -> str:
-    return str(choice.get("name") if isinstance(choice, dict) else choice)
-
-
-def _decoder(choice: Any) -> Config:
-    """The section that `decoder=` would give, with any arguments that came with the name."""
-    name, given = _name(choice), choice if isinstance(choice, dict) else {}
-    if not registry.is_built_in(registry.lookup("decoder", name)):
-        given = registry.plain_defaults(registry.keywords("decoder", name)) | given
-    return {"name": name} | given
-
-
-def _distinct(config: Config, key: str) -> list:
-    values = config[key] if isinstance(config[key], list) else [config[key]]
-    if not 0 < len(values) <= MAX_SEEDS or len(set(map(_name, values))) < len(values):
-        raise UserError(f"{key} must list 1 to {MAX_SEEDS} different values, not {config[key]}.")
-    return values
-
-
-def _refuse_early(config: DictConfig, task: Task, decoders: list[Config], seeds: list[int]) -> None:
-    """A decoder that the model cannot use is to fail now, not after the others have trained."""
-    plain = resolved(config)
+def _refuse_early(variant: Variant, task: Task) -> None:
+    """A model or a decoder that cannot be built is to fail now, not after others have trained."""
+    plain = resolved(variant.config)
     if "pretrained" in plain["model"]:
         plain["model"]["pretrained"] = False
-    for seed in seeds:
-        require_seed(seed)
-    for decoder in decoders:
-        build_model(plain | {"decoder": decoder}, task)
-
-
-def _run_config(config: DictConfig, decoder: Config, seed: int, folder: Path) -> DictConfig:
-    started = (folder / run_folder.CONFIG).exists()
-    where = {"run_dir": None, "resume" if started else "run_dir": escape(str(folder))}
-    own = merged(config, {"seed": seed} | where)
-    OmegaConf.set_struct(own, False)
-    own.decoder = decoder
-    for key in ("decoders", "seeds", "split", "show_inputs"):
-        del own[key]
-    if started and (changes := _changes(resolved(run_folder.read_config(folder)), resolved(own))):
-        raise UserError(
-            f"{folder} was trained with other settings, so it cannot be compared with new runs: "
-            f"this command changes {changes[0]}. Repeat its settings, or name another run_dir."
-        )
-    return own
-
-
-def _changes(saved: Config, config: Config) -> list[str]:
-    """Data may have moved, but while the old folder is there, a new one may hold other images."""
-    changes = changes_to_result(saved, config)
-    for key, old in saved["data"].items():
-        new = config["data"].get(key)
-        is_there = is_location(key) and old and Path(old).exists()
-        if is_there and Path(old).resolve() != Path(new or "").resolve():
-            changes.append(f"data.{key} from {old} to {new}")
-    return changes
+    build_model(plain | {"decoder": variant.decoder}, task)

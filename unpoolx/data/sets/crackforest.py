@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from unpoolx.checks import check_whole
 from unpoolx.data.download import Archive, obtain, require_labels
 from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, all_present, read_matlab_codes
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import MaskedImages, SegmentationSource
+from unpoolx.errors import UserError
 from unpoolx.registry import register
 
 CLASSES = {"road": (0, 0, 0), "crack": (255, 64, 0)}
@@ -54,13 +56,21 @@ def check_download(folder: Path) -> None:
 class CrackForest(SegmentationSource):
     note = "CrackForest has no official split, so scores compare only with others on this one."
 
-    def __init__(self, root: str | None = None) -> None:
-        self.root = root
+    def __init__(self, root: str | None = None, folds: int | None = None, fold: int = 0) -> None:
+        self.root, self.numbers = root, SPLITS
+        if folds is not None:
+            pooled = sorted(SPLITS["train"] + SPLITS["val"])
+            check_whole("data.folds", folds, 2, len(pooled))
+            check_whole("data.fold", fold, 0, folds - 1)
+            val = pooled[fold::folds]
+            self.numbers = SPLITS | {"train": [n for n in pooled if n not in val], "val": val}
+        elif fold:
+            raise UserError("data.fold needs data.folds, as in data.folds=5 data.fold=0.")
         self.class_names, self.class_colours = list(CLASSES), list(CLASSES.values())
 
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "crackforest", LAYOUT, [ARCHIVE], check_download)
-        pairs = list_pairs(folder, SPLITS[name])
+        pairs = list_pairs(folder, self.numbers[name])
         if name == "train":
             return CachedPairs(pairs, CODES, SIZE, read_label)
         return FilePairs(pairs, CODES, read_label)
