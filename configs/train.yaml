@@ -11,6 +11,7 @@ defaults:
   - model: segnet # may choose its own decoder, task and data
   - optional demo: ${model}_${data} # sizes a run on built-in data to a few minutes
   - experiment: null
+  - optional experiment/per_model: ${experiment}_${model} # what a recipe sets for one model alone
 
 seed: 0
 run_dir: null # default: a new folder under runs/

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
+import baseline_tables
 import speed_tables
 from zoo_rows import RESULTS, ROOT, ROWS, ZooRow, read_result
 
@@ -129,6 +130,8 @@ def run_table() -> str:
 
 def unrun_recipes() -> str:
     run = " ".join(f"{row.command} " for name, row in ROWS.items() if read_result(name))
+    if any(baseline_tables.RESULTS.glob("baselines_*.json")):
+        run += " experiment=small_set "
     recipes = sorted(file.stem for file in (ROOT / "configs" / "experiment").glob("*.yaml"))
     return ", ".join(f"`{name}`" for name in recipes if f"experiment={name} " not in run) + "."
 
@@ -145,6 +148,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "generator": generator_table,
     "runs": run_table,
     "unrun": unrun_recipes,
+    **baseline_tables.BLOCKS,
     **speed_tables.BLOCKS,
 }
 

@@ -122,7 +122,7 @@ def test_a_bare_run_is_offline(choice):
 @pytest.mark.parametrize("choice", choices("experiment"))
 def test_a_papers_recipe_is_what_its_name_says_and_is_documented(choice):
     name, config = choice.partition("=")[2], composed(choice)
-    if config.task.name == "segmentation" and not name.startswith("own_"):
+    if config.task.name == "segmentation" and not name.startswith(("own_", "small_set")):
         assert name.startswith(config.model.name)
         assert config.data.name in name
         docs = (Path(__file__).parents[1] / "docs").glob("*.md")
@@ -199,3 +199,10 @@ def test_the_manuals_new_model_runs(monkeypatch):
     monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
     exec(page.partition("## Adding a model")[2].split("```")[1].removeprefix("python"), {})
     assert models.create("tiny", decoder="zero")(torch.rand(2, 3, 5, 7)).shape == (2, 11, 5, 7)
+
+
+@pytest.mark.parametrize(("model", "width"), [("unet", 0.25), ("segnet", 0.25), ("enet", 1)])
+def test_the_recipe_for_small_sets_narrows_only_the_wide_networks(model, width):
+    config = composed("experiment=small_set", "data=crackforest", f"model={model}")
+    assert (config.model.name, config.model.width) == (model, width)
+    assert config.decoder == composed(f"model={model}").decoder

@@ -29,16 +29,21 @@ def brief_timing():
 
 @pytest.fixture(scope="module")
 def settings(tiny, tmp_path_factory):
-    root, random = tmp_path_factory.mktemp("spots"), np.random.default_rng(0)
+    root, random = tmp_path_factory.mktemp("spots") / "${x}", np.random.default_rng(0)
     for name in ("images", "masks"):
-        (root / name).mkdir()
+        (root / name).mkdir(parents=True)
     for number in range(6):
         mask = np.kron(random.permutation(16).reshape(4, 4) < 3, np.ones((4, 4))).astype(np.uint8)
         image = random.integers(100, size=(16, 16, 3), dtype=np.uint8) + 150 * mask[..., None]
         Image.fromarray(image).save(root / "images" / f"{number}.png")
         Image.fromarray(mask).save(root / "masks" / f"{number}.png")
     own = ["data=folder", f"data.root={root}", f"data.classes=[ground,'{CLASS}']", "data.folds=2"]
-    own += ["trainer.max_steps=2", "model.width=0.125", f"task.monitor='dice/{CLASS}'"]
+    own += [
+        "trainer.max_steps=8",
+        "optim.lr=0.02",
+        "model.width=0.125",
+        f"task.monitor='dice/{CLASS}'",
+    ]
     return [each for each in tiny if each.startswith("trainer.")] + own
 
 
@@ -67,26 +72,26 @@ def test_each_fold_is_the_run_that_train_gives(compared, settings, tmp_path):
 
 
 def test_all_three_tables_sum_up_the_folds(compared):
-    unet, basic = table(compared)
+    _, basic = table(compared)
     assert [basic[key] for key in ("model", "decoder", "folds", "seeds")] == [
         *("segnet_basic", "zero", "2", "1")
     ]
-    runs = sorted(compared.glob("unet/*/fold_*/seed_0"))
+    runs = sorted(compared.glob("segnet_basic/*/fold_*/seed_0"))
     dice = [unpoolx.evaluate(run, split="val")["classes"][1]["dice"] for run in runs]
     mean, spread = statistics.mean(dice), statistics.stdev(dice)
     assert spread > 0
-    assert float(unet[f"dice/{CLASS}_mean"]) == pytest.approx(mean)
-    assert float(unet[f"dice/{CLASS}_std"]) == pytest.approx(spread)
+    assert float(basic[f"dice/{CLASS}_mean"]) == pytest.approx(mean)
+    assert float(basic[f"dice/{CLASS}_std"]) == pytest.approx(spread)
     seconds = [json.loads((run / "metrics.json").read_text())["seconds"] for run in runs]
-    assert float(unet["training_minutes"]) == pytest.approx(sum(seconds) / 120)
-    assert int(unet["parameters"]) == sum(p.numel() for p in unpoolx.load(runs[0]).parameters())
+    assert float(basic["training_minutes"]) == pytest.approx(sum(seconds) / 120)
+    assert int(basic["parameters"]) == sum(p.numel() for p in unpoolx.load(runs[0]).parameters())
 
     markdown, latex = ((compared / f"comparison.{end}").read_text("utf-8") for end in ("md", "tex"))
     assert r"| Model | Dice (\$a_b\$ \& 5%\|c) % |" in markdown
-    assert f"| unet | {100 * mean:.1f} ± {100 * spread:.1f} |" in markdown
+    assert f"| segnet_basic | {100 * mean:.1f} ± {100 * spread:.1f} |" in markdown
     assert "folds [0, 1] of 2" in markdown and "flatters" in markdown
     assert r"Model & Dice (\$a\_b\$ \& 5\%\textbar{}c) \% &" in latex
-    assert rf"unet & {100 * mean:.1f} $\pm$ {100 * spread:.1f} &" in latex
+    assert rf"segnet\_basic & {100 * mean:.1f} $\pm$ {100 * spread:.1f} &" in latex
     assert len({line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")}) == 1
 
 

@@ -9,6 +9,8 @@ from omegaconf import DictConfig
 
 from unpoolx import data
 from unpoolx.commands.contact_sheet import Tile, save_sheet
+from unpoolx.commands.main import command_line
+from unpoolx.commands.overrides import as_typed, job_overrides
 from unpoolx.data.bands import RGB, Bands, shown
 from unpoolx.data.folder.findings import DataError, Findings, printable, summarise
 from unpoolx.data.folder.survey import in_parallel
@@ -20,6 +22,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import write_json
 
 TILES = {"train": 12, "val": 4, "test": 4}
+SMALL_SET = 1000  # training images
 
 
 @dataclass
@@ -64,6 +67,18 @@ def run(config: DictConfig) -> None:
     if problems:
         raise UserError(summarise(problems))
     print("No problems found, but see the warnings above." if warnings else "No problems found.")
+    if source and not source.generated and 0 < report["images"].get("train", 0) <= SMALL_SET:
+        print(_recommendation(source.name))
+
+
+def _recommendation(name: str) -> str:
+    keys = [as_typed(each) for each in job_overrides() if each.lstrip("+~").startswith("data.")]
+    command = command_line("train", "experiment=small_set", f"data={name}", *keys)
+    return (
+        f"\nFor a set of this size, start with:\n  {command}\n"
+        "If the images have an up and a down, add augment.rotate=15 augment.vertical_flip=false "
+        "task.flips=horizontal."
+    )
 
 
 def _open(config: Config, findings: Findings) -> SegmentationSource | None:

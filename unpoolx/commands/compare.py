@@ -64,7 +64,7 @@ def _narrow_demo(config: DictConfig, typed: set[str]) -> None:
     width = config.model.get("width")  # a user's model may count channels by that name
     if is_demo and "model.width" not in typed and isinstance(width, float) and width > DEMO_WIDTH:
         print(
-            f"To finish in minutes, {config.model.name} has model.width={DEMO_WIDTH} on generated scenes. "
-            f"For the full network, add model.width={width}."
+            f"To finish in minutes, {config.model.name} has model.width={DEMO_WIDTH} on generated "
+            f"scenes. For the full network, add model.width={width}."
         )
         config.model.width = DEMO_WIDTH

@@ -3,10 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
 from unpoolx.api.config import adapt, quote
 from unpoolx.engine.interpolation import escape
@@ -88,6 +90,13 @@ def _is_text(argument: str) -> bool:
     return value[0] not in "[{" and not set(value) & set(",(") and not _is_single_value(argument)
 
 
+def as_typed(override: str) -> str:
+    """Without the quotes that `prepare` would add again."""
+    bare = re.sub(r"='(.*)'$", r"=\1", override, count=1)
+    return bare if _protect(bare, sweeping=False) == override else override
+
+
 def job_overrides() -> list[str]:
     """What the user typed, or this job's share of a sweep."""
-    return list(HydraConfig.get().overrides.task)
+    # Unresolved, or a path's escaped ${ would come back as an interpolation.
+    return cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))

@@ -1,4 +1,4 @@
-"""What each decoder or model costs, measured apart from training so that nothing else is running."""
+"""What each row costs, measured apart from training so that nothing else is running."""
 
 import statistics
 import time

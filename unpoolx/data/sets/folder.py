@@ -31,11 +31,17 @@ RECORDS = {"train": "trained", "val": "held_out", "test": "held_out_test"}  # in
 
 
 class FolderSplit(MaskedImages):
-    def __init__(self, samples: list[Sample], labels: Labels, bands: Bands | None) -> None:
-        self.samples, self.labels, self.bands = samples, labels, bands
+    def __init__(
+        self, samples: list[Sample], labels: Labels, bands: Bands | None, root: Path
+    ) -> None:
+        self.samples, self.labels, self.bands, self.root = samples, labels, bands, root
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def image_name(self, index: int) -> str:
+        pair = self.samples[index].pair
+        return pair.image.relative_to(self.root).with_name(pair.title).as_posix()
 
     def image(self, index: int) -> Tensor:
         pair = self.samples[index].pair
@@ -253,7 +259,9 @@ class UserFolder(SegmentationSource):
                 findings.stop_on_problems()
 
         self.splits = tuple(split for split in SPLITS if split in parts)
-        self.parts = {split: FolderSplit(parts[split], labels, self.bands) for split in self.splits}
+        self.parts = {
+            split: FolderSplit(parts[split], labels, self.bands, self.root) for split in self.splits
+        }
         self.decided = {
             "labels": labels.to_plain(),
             "rotation": self.rotation,
@@ -293,7 +301,7 @@ class UserFolder(SegmentationSource):
             findings.note(f"Images that are new to the run, and not trained on: {len(new):,}.")
         on_disk = {"test", "val" if has_val else "test"} & self.pairs.keys()
         self.parts = {
-            name: FolderSplit(records[name].in_order(part), whole.labels, self.bands)
+            name: FolderSplit(records[name].in_order(part), whole.labels, self.bands, self.root)
             for name, part in parts.items()
             if part and name not in on_disk
         }
@@ -313,7 +321,7 @@ class UserFolder(SegmentationSource):
         self._print([*findings.notes, *changed])
         if splits == ["train"]:
             samples = self._record("train").in_order(samples)
-        return FolderSplit(samples, labels, self.bands)
+        return FolderSplit(samples, labels, self.bands, self.root)
 
     def _sizes(self) -> str:
         counts = ", ".join(f"{len(part):,} {name}" for name, part in self.parts.items())

@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  width: 0.25

@@ -1,0 +1,116 @@
+"""The recipe for small sets against segmentation_models.pytorch's pretrained ResNet-18 U-Net.
+
+    pip install -e '.[benchmark]'
+    python scripts/benchmark_baselines.py race data=crackforest     # U-Net, then the peer
+    python scripts/benchmark_baselines.py folds data=crackforest    # and SegNet and ENet, 3 folds
+
+The peer trains in our loop, on the same samples, with the same loss, averaging and flips. In the
+race it gets the steps that fill the time which ours took; over folds all get the same steps.
+Other key=value arguments go to every run, and all but data.root are recorded with the result.
+"""
+
+import argparse
+import json
+import math
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import peer  # noqa: F401
+import zoo_page
+from baseline_tables import result_file
+from machine import setting
+
+import unpoolx
+from unpoolx.api.config import compose
+from unpoolx.commands.main import run_command
+from unpoolx.commands.overrides import prepare
+from unpoolx.engine import checkpoint
+from unpoolx.engine.logger import is_finished
+from unpoolx.files import write_json
+
+RECIPE = ["experiment=small_set", "trainer.device=cpu"]
+PEER = "resnet18_unet"
+PROBE_STEPS = 40
+
+
+def train(folder: Path, *keys: str) -> dict[str, Any]:
+    started = (folder / "config.yaml").exists()
+    run_command("train", [f"resume={folder}"] if started else [*RECIPE, *keys, f"run_dir={folder}"])
+    metrics = json.loads((folder / "metrics.json").read_text("utf-8"))
+    if not is_finished(metrics):
+        sys.exit("The run is not finished, so nothing is recorded. Repeat this command to go on.")
+    return metrics
+
+
+def fitting_length(keys: list[str], seconds: float, validations: int) -> list[str]:
+    """Two runs with one validation each give the cost of a step, and that of a validation."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, short, long = (  # the first warms up
+            train(
+                Path(folder, str(k)),
+                *keys,
+                f"trainer.max_steps={steps}",
+                f"trainer.validate_every={steps}",
+            )["seconds"]
+            for k, steps in enumerate([1, 1, 1 + PROBE_STEPS])
+        )
+    step = (long - short) / PROBE_STEPS
+    if step <= 0:
+        sys.exit("The peer's steps could not be timed. Repeat this on an idle machine.")
+    every = max(math.ceil((seconds / validations - (short - step)) / step), 1)
+    return [f"trainer.max_steps={every * validations}", f"trainer.validate_every={every}"]
+
+
+def entry(folder: Path, metrics: dict[str, Any]) -> dict[str, Any]:
+    model = unpoolx.load(folder)
+    config = checkpoint.read(folder / "last.pt")["training"]["config"]
+    return {
+        "model": model.name,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "lr": config["optim"]["lr"],
+        "steps": metrics["step"],
+        "seconds": metrics["seconds"],
+        "val": metrics["best"],
+        "test": unpoolx.evaluate(folder, boundary_f1=False, device="cpu"),
+    }
+
+
+def race(home: Path, keys: list[str], peer_lr: float) -> dict[str, Any]:
+    ours = train(home / "unet", *keys)
+    keys = [*keys, f"model={PEER}", f"optim.lr={peer_lr}"]
+    if not (home / PEER / "config.yaml").exists():
+        keys += fitting_length(keys, ours["seconds"], len(ours["history"]))
+    theirs = train(home / PEER, *keys)
+    return {"rows": [entry(home / "unet", ours), entry(home / PEER, theirs)]}
+
+
+def folds(home: Path, keys: list[str]) -> dict[str, Any]:
+    own = [f"models=[unet,segnet,enet,{PEER}]", "data.folds=3", "show_inputs=false"]
+    run_command("compare", [*RECIPE, *own, *keys, f"run_dir={home}"])
+    text = (home / "comparison.md").read_text("utf-8").partition("\n")[2]
+    return {"text": text.strip()} | json.loads((home / "comparison.json").read_text("utf-8"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["race", "folds"])
+    parser.add_argument("keys", nargs="*", metavar="key=value")
+    parser.add_argument("--run-dir", type=Path, help="default: runs/KIND_DATA; it is resumed")
+    parser.add_argument("--peer-lr", type=float, default=0.001, help="in the race")
+    parser.add_argument("--out", type=Path, help="default: in results/, and the model zoo")
+    arguments = parser.parse_intermixed_args()
+    kind, keys, about = arguments.kind, arguments.keys, setting()
+    data = compose("compare", prepare("compare", [*RECIPE, *keys])).data.name
+    home = arguments.run_dir or Path("runs", f"{kind}_{data}")
+    result = race(home, keys, arguments.peer_lr) if kind == "race" else folds(home, keys)
+    about["keys"] = " ".join(key for key in keys if not key.startswith("data.root="))
+    write_json(out := arguments.out or result_file(kind, data), about | result)
+    if arguments.out is None:
+        zoo_page.write()
+    print(f"Recorded in {out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The commands of docs/baselines.md, and the one that check-data recommends, with short runs."""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from unpoolx.commands.main import run_command
+from unpoolx.comparison import costs
+
+PAGE = Path(__file__).parents[2] / "docs" / "baselines.md"
+SHORT = ["trainer.max_steps=1", "trainer.batch_size=2", "trainer.batch_norm_batches=1"]
+SHORT += ["trainer.device=cpu", "trainer.workers=0", "augment.crop=[32,32]", "model.width=0.0625"]
+
+
+@pytest.fixture
+def make_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(name):
+        random = np.random.default_rng(0)
+        for role in ("images", "masks"):
+            Path(name, role).mkdir(parents=True)
+        for number in range(10):
+            mask = np.zeros((24, 32), np.uint8)
+            mask[number : number + 4] = 255
+            image = random.integers(128, size=(24, 32, 3), dtype=np.uint8) + mask[..., None] // 2
+            Image.fromarray(image).save(f"{name}/images/{number}.png")
+            Image.fromarray(mask).save(f"{name}/masks/{number}.png")
+
+    return make
+
+
+def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch):
+    make_folder("cracks")
+    monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
+    block = PAGE.read_text("utf-8").split("```")[1].removeprefix("sh\n").replace("\\\n", "")
+    more = {"train": SHORT, "compare": [*SHORT, "data.fold=4"]}
+    for _, command, *keys in map(shlex.split, block.splitlines()):
+        run_command(command, [*keys, *more.get(command, ())])
+
+    def column(file, name):
+        return [row[name] for row in csv.DictReader(Path(file).read_text("utf-8").splitlines())]
+
+    tested = json.loads(Path("runs/unet/splits.json").read_text())["test"]
+    assert column("scores.csv", "image") == tested and len(tested) == 2
+    assert column("runs/table/comparison.csv", "model") == ["unet", "segnet", "enet"]
+    assert "on the test split" in Path("runs/table/comparison.tex").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["plain", "it's [1], é ${x}"])
+def test_the_recommended_command_runs_as_printed(make_folder, capsys, name):
+    make_folder(name)
+    run_command("check-data", [f"data.root={name}", "data.val_fraction=0.3", "out=a.json"])
+    (line,) = re.findall(r"unpoolx train (.*)", capsys.readouterr().out)
+    assert name != "plain" or " data.root=plain " in line
+    run_command("train", [*shlex.split(line), *SHORT, "run_dir=run"])
+    assert len(json.loads(Path("run/splits.json").read_text())["val"]) == 3
+    assert json.loads(Path("run/metrics.json").read_text())["monitor"] == "mean_dice"
