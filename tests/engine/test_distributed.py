@@ -21,6 +21,8 @@ RUN = [
     "trainer.batch_size=5",
     "trainer.accumulate=2",
     "trainer.checkpoint_every=1",
+    "trainer.ema=0.5",
+    "task.loss=[cross_entropy,{name:dice,per_image:true}]",
 ]
 
 
@@ -74,8 +76,9 @@ def test_two_ranks_give_one_ranks_update(torchrun, tiny, overrides, alone, finis
 def test_three_ranks_give_one_ranks_scores(torchrun, finished_run, tmp_path):
     # Seven images in two batches: one rank has none.
     command = [f"checkpoint={finished_run}", "device=cpu"]
-    torchrun(3, "eval", *command, f"out={tmp_path / 'three.json'}")
-    run_command("eval", [*command, f"out={tmp_path / 'one.json'}"])
+    torchrun(3, "eval", *command, f"out={tmp_path / 'three.json'}", "per_image=three.csv")
+    run_command("eval", [*command, f"out={tmp_path / 'one.json'}", f"per_image={tmp_path}/one.csv"])
+    assert (tmp_path / "three.csv").read_text() == (tmp_path / "one.csv").read_text()
     one, three = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one", "three"))
     assert three["images"] == 7
     assert [each["pixels"] for each in three["classes"]] == [c["pixels"] for c in one["classes"]]

@@ -62,8 +62,8 @@ def make_plan(config: DictConfig, models: dict[str, DictConfig], one_fold: bool)
     folds: list[int | None] = [None]
     if type(data.get("folds")) is int and data["folds"] > 0 and "fold" in data:
         folds = [data["fold"]] if one_fold else list(range(data["folds"]))
-    usual = SEEDS[:1] if len(folds) > 1 else SEEDS
-    seeds = distinct("seeds", usual if plain["seeds"] is None else plain["seeds"])
+    enough = SEEDS[:1] if len(folds) > 1 else SEEDS
+    seeds = distinct("seeds", enough if plain["seeds"] is None else plain["seeds"])
     for seed in seeds:
         require_seed(seed)
     return Plan(variants, folds, seeds)

@@ -131,7 +131,8 @@ def _seconds(run: Path) -> float:
 def _row(
     variant: Variant, folders: list[Path], folds: int, split: str, monitor: str, cost: costs.Costs
 ) -> Row:
-    scores = [by_class(each := _read(scores_file(run, split))) | each for run in folders]
+    scores = [_read(scores_file(run, split)) for run in folders]
+    scores = [by_class(each) | each for each in scores]
     histories = [_read(run / METRICS)["history"] for run in folders]
     names = [*LABELS, *by_class(scores[0])]
     names = [name for name in names if all(each.get(name) is not None for each in scores)]

@@ -57,9 +57,12 @@ def rotated(
         # Only the part that is read becomes floats.
         first, stop = max(int(nearest[-1].min()) - 1, 0), min(int(nearest[-1].max()) + 2, side)
         image = image.narrow(axis, first, stop - first)
-        grid.insert(0, (place - first + 0.5) * (2 / (stop - first)) - 1)
+        grid.append((place - first + 0.5) * (2 / (stop - first)) - 1)
     turned = F.grid_sample(
-        image[None].float(), torch.stack(grid, 2)[None], padding_mode="border", align_corners=False
+        image[None].float(),
+        torch.stack(grid[::-1], 2)[None],
+        padding_mode="border",
+        align_corners=False,
     )[0]
     turned, fill = (turned, torch.nan) if image.is_floating_point() else (turned.round().byte(), 0)
     return turned.where(inside, fill), mask[nearest[0], nearest[1]].where(inside, VOID)
