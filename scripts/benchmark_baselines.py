@@ -32,7 +32,7 @@ from unpoolx.files import write_json
 
 RECIPE = ["experiment=small_set", "trainer.device=cpu"]
 PEER = "resnet18_unet"
-PROBE_STEPS = 40
+PROBE_STEPS = 100
 
 
 def train(folder: Path, *keys: str) -> dict[str, Any]:
