@@ -11,6 +11,8 @@ from PIL import Image
 import unpoolx
 from unpoolx import UserError
 
+BT2020 = getattr(Colorspace, "BT2020", None)
+
 
 def scenes(count=3, height=21, width=35):
     return np.random.default_rng(0).integers(0, 256, (count, height, width, 3), np.uint8)
@@ -81,7 +83,10 @@ def test_a_phones_video_is_turned_upright(segnet, tmp_path, degrees, mirrored):
     [
         ("libx264", "yuv420p", Colorspace.ITU709, 1, ColorRange.MPEG),
         ("libx264", "yuv420p", Colorspace.ITU601, 6, ColorRange.JPEG),
-        ("libx265", "yuv420p10le", Colorspace.BT2020, 9, ColorRange.MPEG),
+        pytest.param(
+            *("libx265", "yuv420p10le", BT2020, 9, ColorRange.MPEG),
+            marks=pytest.mark.skipif(BT2020 is None, reason="PyAV 17 cannot write BT.2020"),
+        ),
     ],
 )
 def test_colours_survive_as_phones_encode_them(
