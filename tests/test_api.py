@@ -121,7 +121,9 @@ def test_a_mistake_raises_and_leaves_nothing(tiny_keys, mistake, message):
     assert not list(Path().iterdir())
 
 
-def test_ctrl_c_saves_and_then_interrupts(tiny_keys, monkeypatch):
+def test_ctrl_c_saves_and_then_interrupts(tiny_keys, monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # nohup ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     step = TrainStep.__call__
     monkeypatch.setattr(TrainStep, "__call__", lambda *a: signal.raise_signal(2) or step(*a))
     with pytest.raises(KeyboardInterrupt):

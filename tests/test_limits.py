@@ -35,7 +35,7 @@ NOT_NUMBERS = {
     *("split", "splits", "sheet", "pretrained", "trainer.device", "trainer.precision"),
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
-    *("per_image", "flips", "model.encoder", "models", "decoders", "data.group"),
+    *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
 }
 
 

@@ -10,7 +10,7 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf, open_dict
 from torchvision.models.vgg import cfgs, make_layers
 
-from unpoolx import configs, data, models, tasks
+from unpoolx import configs, data, tasks
 from unpoolx.commands.main import run_command
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine import checkpoint
@@ -18,7 +18,7 @@ from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import arguments, build_model
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.world import World
-from unpoolx.models import registry
+from unpoolx.models import blocks, decoders
 from unpoolx.models.generator import Generated
 from unpoolx.models.pretrained import VGGWeights
 
@@ -193,12 +193,12 @@ def test_fcns_three_stages_start_from_vgg_and_keep_its_preprocessing(tmp_path):
     torch.testing.assert_close(loaded[2].encoder[0].blocks[0].conv.weight, vgg["0.weight"])
 
 
-def test_the_manuals_new_model_runs(monkeypatch):
+@pytest.mark.parametrize("decoder", ["switch", "bilinear"])
+def test_the_manuals_level_of_blocks_runs(decoder):
     page = (Path(__file__).parents[1] / "docs" / "models.md").read_text("utf-8")
-    models.names()
-    monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
-    exec(page.partition("## Adding a model")[2].split("```")[1].removeprefix("python"), {})
-    assert models.create("tiny", decoder="zero")(torch.rand(2, 3, 5, 7)).shape == (2, 11, 5, 7)
+    names = vars(blocks) | vars(decoders) | {"decoder": decoder, "image": torch.rand(2, 3, 5, 7)}
+    exec(page.partition("This level takes any")[2].split("```")[1].removeprefix("python"), names)
+    assert names["x"].shape == (2, 16, 5, 7)
 
 
 @pytest.mark.parametrize(("model", "width"), [("unet", 0.25), ("segnet", 0.25), ("enet", 1)])

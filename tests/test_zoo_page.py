@@ -85,6 +85,7 @@ def reproduce(zoo_page, tiny, tmp_path, monkeypatch):
     for name, value in {"ROWS": rows, "ROOT": tmp_path, "RESULTS": tmp_path}.items():
         monkeypatch.setattr(reproduce, name, value)
     monkeypatch.setattr(zoo_page, "PAGES", ())
+    monkeypatch.setattr("machine.__file__", str(tmp_path / "scripts" / "machine.py"))  # no git here
     (tmp_path / "weights").mkdir()
 
     def run(*arguments):

@@ -168,7 +168,7 @@ def test_the_benchmark_writes_its_rows(script, monkeypatch, tmp_path):
     out = tmp_path / "models.json"
     for work in ("memory", "training"):
         options = f"--models enet --size 16 16 --turns 1 --seconds 0 --work {work}".split()
-        without = ["--without", "compiled", "default-allocator"]
+        without = ["--without", "compiled", "unpoolx-compiled", "default-allocator"]
         monkeypatch.setattr(sys, "argv", ["benchmark", *options, *without, "--out", str(out)])
         script.main()
     rows = json.loads(out.read_text())["rows"]

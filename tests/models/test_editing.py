@@ -93,13 +93,14 @@ def test_inserted_layers_are_in_the_export(name):
 def test_a_forward_written_for_any_class_runs(always_tiles, monkeypatch, name):
     model, x, seen = small(name).eval(), images(), set()
     expected = model(x)
-    for kind in {type(each) for each in model.modules()} - {nn.ModuleList}:
+    for kind in {id(type(each)): type(each) for each in model.modules()}.values():
         if kind.__module__.startswith("unpoolx") or kind in (nn.Conv2d, nn.BatchNorm2d):
 
             def forward(self, *inputs, kind=kind, original=kind.forward):
                 seen.add(kind)
                 return original(self, *inputs)
 
+            seen.clear()
             with monkeypatch.context() as patch:
                 patch.setattr(kind, "forward", forward)
                 torch.testing.assert_close(model(x), expected)

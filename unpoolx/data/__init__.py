@@ -24,7 +24,7 @@ def create(name: str, **arguments: Any) -> Source:
     if "root" not in registry.keywords("data", name) and arguments.get("root") is None:
         arguments.pop("root", None)  # the commands that read a checkpoint offer it to every set
     source = registry.lookup("data", name)(**registry.bind("data", name, arguments))
-    if not isinstance(source, Source) or not hasattr(source, "class_names"):
+    if not isinstance(source, Source) or "class_names" not in dir(source):  # it may be lazy
         raise UserError(
             f"The data set {name} must be an unpoolx.data.SegmentationSource that sets its "
             "class_names. docs/extending.md shows one."

@@ -38,7 +38,7 @@ class _Guard:
 
     def __init__(self, container: nn.Sequential) -> None:
         self.modules = list(container.modules())[1:]  # not the key, or it would never be freed
-        self.kinds = list(set(map(type, self.modules)))
+        self.kinds = list({id(kind): kind for kind in map(type, self.modules)}.values())
         tables = [
             (vars(each), name)
             for each in (container, *self.modules)

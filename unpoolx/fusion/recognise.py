@@ -50,10 +50,9 @@ def runs_as(layer: Any, kind: type[Layer]) -> TypeGuard[Layer]:
 
 
 def has_forward(layer: Any, forwards: Iterable[Any]) -> bool:
-    kind = type_of(layer)
     return (
-        getattr(kind, "forward", None) in forwards
-        and kind.__call__ is nn.Module.__call__
+        getattr(type(layer), "forward", None) in forwards
+        and type_of(layer).__call__ is nn.Module.__call__
         and not has_hooks(layer)
     )
 
