@@ -28,7 +28,7 @@ from unpoolx.commands.main import run_command
 
 
 @pytest.mark.parametrize("classes", [None, ["background", "crack"]])
-@pytest.mark.parametrize(("value", "pixels"), [(1, 1), (2, 5), (100, 1), (254, 3)])
+@pytest.mark.parametrize(("value", "pixels"), [(1, 1), (2, 5), (1, 12), (100, 1), (254, 3)])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_stray_pixels_never_cost_the_object(tmp_path, classes, value, pixels, mode):
     build(tmp_path, lambda mask: grey(0, 255)(mask).convert(mode), 2)
@@ -90,6 +90,13 @@ def test_names_may_count_from_one(tmp_path, names):
     assert create(tmp_path, **advice(message.splitlines()[-1], "ignore")).class_names == names[1:]
 
 
+def test_names_may_count_from_one_where_no_mask_holds_zero(tmp_path):
+    build(tmp_path, grey(1, 2, 3), table="a\nb\nc\nd")
+    source = create(tmp_path, **advice(stop(tmp_path), "classes"))
+    assert source.class_names == ["a", "b", "c", "d"]
+    np.testing.assert_array_equal(masks(source), expected())
+
+
 def test_a_last_name_without_a_mask_gets_a_warning(tmp_path):
     warning = create(build(tmp_path, table="fence\nbarn\ncloud\nmeadow")).warnings[0]
     source = create(tmp_path, **advice(warning, "classes"))
@@ -137,6 +144,12 @@ def test_a_table_of_other_colours(tmp_path):
     assert "not those of the masks" in message
     source = create(tmp_path, **advice(message, "classes"))
     np.testing.assert_array_equal(masks(source), expected())
+
+
+def test_a_row_of_totals_is_no_class(tmp_path):
+    table = "name,r,g,b\na,0,0,0\nb,0,90,200\nc,200,30,10\nTotal,200,120,"
+    assert create(build(tmp_path, rgb, table=table + "210")).class_names == ["a", "b", "c"]
+    assert create(build(tmp_path, rgb, table=table + "0")).class_names[3] == "Total"
 
 
 NAMES = [

@@ -104,6 +104,8 @@ def test_patterns_that_pair_nothing_show_what_they_matched(tmp_path):
         ("{n}.png", "{n}_truth.png", "{n}_mask.png", "masks='*_truth"),
         ("p{n}/image.png", "p{n}/vessels.png", "p{n}/mask.png", "masks=vessels"),
         ("raw/{n}.png", "gt/{n}.png", "labels/{n}.png", "=gt"),
+        ("raw/{n}.tif", "walls/{n}.png", "labels/labels0{n}.png", "masks=walls"),
+        ("01/t{n}.tif", "01_GT/TRA/man_track{n}.tif", "01_GT/SEG/man_seg{n}.tif", "track"),
     ],
 )
 def test_two_sets_of_masks_need_a_choice(tmp_path, image, right, wrong, word):
@@ -111,6 +113,14 @@ def test_two_sets_of_masks_need_a_choice(tmp_path, image, right, wrong, word):
     message = stop(tmp_path, skip_unpaired=True)
     assert right.format(n=0) in message and wrong.format(n=0) in message
     assert_paired(create(tmp_path, **advice(message, word)), 2)
+
+
+@pytest.mark.parametrize(("right", "count"), [("vessels/{n}.jpg", 5), ("spots/{n}_EX.png", 2)])
+def test_lossy_or_few_masks_are_rivals_too(tmp_path, right, count):
+    lay_out(tmp_path, {"images/{n}.png": photo, "mask/{n}.png": field_of_view})
+    lay_out(tmp_path, {right: binary}, range(count))
+    options = advice(stop(tmp_path), right.partition("/")[0])
+    assert_paired(create(tmp_path, snap=True, skip_unpaired=True, **options), 2, range(count))
 
 
 def test_a_reading_may_have_other_names_in_each_split(tmp_path):
@@ -183,6 +193,7 @@ def test_masks_of_missing_images_pair_with_no_neighbour(tmp_path):
     [
         ("{k}/scan ({n}).png", "{k}/scan ({n})_mask.png", "{k}/scan ({n})_mask_1.png"),
         ("{n}.jpg", "{n}_mask.png", "{n}_mask2.png"),
+        ("{n}.png", "{n}_mask.png", "{n}_mask_b.png"),
         ("images/{n}.png", "masks/{n}.png", "masks/{n}_2.png"),
         ("{k}/a{n}.png", "masks/a{n}.png", "masks/a{n} (2).png"),
         ("images/a{n}.png", "masks/a{n}_0.png", "masks/a{n}_1.png"),

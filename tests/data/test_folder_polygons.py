@@ -120,6 +120,7 @@ def test_two_coco_files_need_a_choice(tmp_path):
         (lambda c: c["annotations"][0].update(segmentation=[[0, 0, 1e9, 0, 5, 5]]), "far outside"),
         (lambda c: c["annotations"][0]["segmentation"]["counts"].pop(), "do not add up"),
         (lambda c: c["images"][0].update(file_name="gone.png"), "not there: gone.png"),
+        (lambda c: c["categories"][0].update(name=None), "a class has no name"),
         (lambda c: c["images"][0].update(id=101), "two images have one id"),
     ],
 )
@@ -153,6 +154,17 @@ def test_a_table_orders_the_classes_of_polygons(tmp_path):
     assert "has the class 'Leaf', which data.classes lacks" in stop(tmp_path, classes=["stem [2]"])
     (tmp_path / "3.json").write_text('{"shapes": [')
     assert "3.json cannot be read" in stop(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"), [("stem [2]", " stem\\u00a0[2] "), ("Leaf", "Leaf\\u200b"), ("36", '"36"')]
+)
+def test_what_cannot_be_seen_makes_no_difference(tmp_path, clean, typed):
+    lay_out(tmp_path, {"{n}.jpg": photo})
+    for n in range(5):
+        labelme(path := tmp_path / f"{n}.json", n)
+    path.write_text(path.read_text().replace(clean, typed))
+    assert_read(create(tmp_path))
 
 
 def test_polygons_of_another_folder_are_matched_by_name(tmp_path):

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from tests.data.mask_folders import (
@@ -13,10 +14,13 @@ from tests.data.mask_folders import (
     create,
     expected,
     grey,
+    lay_out,
     masks,
     palette,
+    photo,
     renumbered,
     rgb,
+    truth,
 )
 from unpoolx.errors import UserError
 
@@ -70,6 +74,42 @@ def test_trained_images_are_never_scored_unnoticed(tmp_path, capsys):
     assert "Warning" not in capsys.readouterr().out
     again(source, build(tmp_path / "new", splits={"val": range(10)})).split("val")
     assert "'val' has copies of training images" in capsys.readouterr().out
+
+
+def as_first_released(source):
+    """Without what a checkpoint of format 1 does not store."""
+    kept = ("labels", "rotation", "trained", "held_out")
+    source.arguments["decided"] = {key: source.arguments["decided"][key] for key in kept}
+    return source
+
+
+def test_an_old_run_keeps_the_masks_that_it_took(tmp_path):
+    forms = {"images/{n}.png": photo, "mask/{n}_mask.png": truth}
+    source = as_first_released(create(lay_out(tmp_path, forms)))
+    lay_out(tmp_path, {"manual/{n}.png": lambda n: truth(n + 7)})
+    lay_out(tmp_path, {"mask/{n}_mask_1.png": lambda n: truth(n + 9)}, [2])
+    old = again(source, skip_unpaired=True)
+    assert old.listing() == source.listing() and "other ways" in old.warnings[0]
+    np.testing.assert_array_equal(masks(old), masks(source))
+
+
+def test_an_old_run_reads_first_pages_in_8_bits(tmp_path):
+    forms = {"images/{n}.tif": lambda n: photo(n)[..., 0], "masks/{n}.tif": truth}
+    source = as_first_released(create(lay_out(tmp_path, forms)))
+    for n in range(5):
+        pages = np.stack([photo(n + 9 * page)[..., 0] for page in range(2)]).astype(np.uint16)
+        tifffile.imwrite(tmp_path / f"images/{n}.tif", pages * 256 + 9)
+        tifffile.imwrite(tmp_path / f"masks/{n}.tif", np.stack([truth(n), truth(n + 9)]))
+    old = again(source)
+    assert old.listing() == source.listing() and "first page" in old.warnings[0]
+    n = int(old.listing()["val"][0][len("images/")])
+    np.testing.assert_array_equal(old.split("val").image(0), [photo(n)[..., 0]] * 3)
+
+
+def test_an_old_run_keeps_its_spelling_of_names(tmp_path):
+    source = create(build(tmp_path, table="id,name\n0,a\n1,b /2020/\n2,c /3/"))
+    (tmp_path / "classes.txt").write_text("id,name\n0,a\n1,b (2020)\n2,c [3]")
+    np.testing.assert_array_equal(masks(again(as_first_released(source))), expected())
 
 
 def test_scoring_one_split_does_not_need_the_others(tmp_path):

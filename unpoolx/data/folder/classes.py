@@ -90,6 +90,7 @@ def fit(
     findings: Findings,
 ) -> Labels:
     """The classes of a checkpoint, read from masks that may be saved in another way."""
+    table = table and _spelled_as(table, earlier.names + earlier.ignored_names)
     if table and earlier.table not in (None, _digest(table)):
         local = decide(samples, table, options.ignoring_only(table), findings)
         ids = {fold(name): VOID for name in earlier.ignored_names}
@@ -119,6 +120,15 @@ def fit(
         doubts.check_binary_styles(samples, encodings, _void_keys(labels), findings)
     _extend(labels, seen, options)
     return labels
+
+
+def _spelled_as(table: Table, names: list[str]) -> Table:
+    """Some checkpoints know "Building (2020)" as "Building /2020/"."""
+    rows = []
+    for row in table.rows:
+        name = re.sub(r"[(\[][\d\s,;]+[)\]]", lambda part: re.sub(r"\D", "/", part[0]), row.name)
+        rows.append(row._replace(name=name) if name in names else row)
+    return table._replace(rows=rows)
 
 
 def hint(table: Table | None, labels: Labels) -> str:

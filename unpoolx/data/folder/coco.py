@@ -12,7 +12,7 @@ from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.layout import File, bare_name, fold, shared_length, split_within
 from unpoolx.data.folder.lists import Finder
 from unpoolx.data.folder.pairing import Pair, Pairing
-from unpoolx.data.folder.polygons import canvas, decode, faults_of, fill
+from unpoolx.data.folder.polygons import canvas, class_name, decode, faults_of, fill
 from unpoolx.errors import UserError
 
 
@@ -43,9 +43,11 @@ def _region(outline: Any, shape: tuple[int, ...]) -> np.ndarray:
 
     if not isinstance(outline, dict):
         return fill(outline if isinstance(outline[0], list) else [outline], shape)
-    if tuple(outline["size"]) != shape:
+    if tuple(map(int, outline["size"])) != shape:
         raise ValueError(f"run lengths for {outline['size']} are on an image of {list(shape)}")
-    if isinstance(runs := outline["counts"], list):
+    outline = {"size": list(shape), "counts": outline["counts"]}
+    if isinstance(outline["counts"], list):
+        runs = outline["counts"] = [*map(int, outline["counts"])]
         if sum(runs) != shape[0] * shape[1]:
             raise ValueError("run lengths do not add up to the image's size")
         outline = coco.frPyObjects(outline, *shape)
@@ -113,7 +115,7 @@ def _drawings(path: Path, content: dict[str, Any]) -> list[Coco]:
     # Roboflow lists the parent of all classes as one more.
     parents = {each.get("supercategory") for each in categories}
     named = {
-        str(each["id"]): str(each["name"])
+        str(each["id"]): class_name(each["name"])
         for each in categories
         if str(each["id"]) in used
         or each["name"] not in parents

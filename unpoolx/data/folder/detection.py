@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from unpoolx.data.folder.layout import File, role_named, shared_length, words_of
 from unpoolx.data.folder.masks import looks_like_mask
-from unpoolx.data.folder.patterns import holds_text, selected
+from unpoolx.data.folder.patterns import below, holds_text, selected
 from unpoolx.data.folder.series import Home, Series, find_homes, series_in, series_of
 
 MAX_READINGS = 8
@@ -108,7 +108,12 @@ def _link(images: Series, masks: Series) -> Link | None:
         beside and any(s.home.pattern and not s.home.role for s in (images, masks))
     ):
         return None  # the folder of a pair says where it is, and not what
-    mark = BY_FILE_NAME if masks.role == "masks" else PNG_BESIDE_PHOTO * bool(masks.twin)
+    is_png = [{file.path.suffix.lower() == ".png" for file in side} for side in files]
+    plain = not (images.prefix or images.suffix or masks.prefix or masks.suffix)
+    beside = beside or not images.home.role
+    mark = PNG_BESIDE_PHOTO * (plain and beside and is_png == [{False}, {True}])
+    if masks.role == "masks":
+        mark = BY_FILE_NAME
     if masks.home.role == "masks" or holds_text(next(iter(files[1]))):
         mark = BY_FOLDER
     return Link(images, masks, files, mark)
@@ -181,9 +186,10 @@ class Detector:
         sides = self._series("images", images), self._series("masks", masks)
         return sorted(filter(None, (_link(*pair) for pair in product(*sides))), key=Link.rank)
 
-    def _holds_masks(self, link: Link) -> bool:
+    def _holds_masks(self, link: Link, first: Reading) -> bool:
         """Where no name says so, the pixels must."""
-        return link.mark > UNMARKED or self._looks_like_mask(min(link.files[1]).path)
+        least = PNG_BESIDE_PHOTO if first else UNMARKED
+        return link.mark > least or self._looks_like_mask(min(link.files[1]).path)
 
     def _reading(self, images: set[File], masks: set[File], first: Reading) -> Reading:
         """The best link, or rival of `first`, and those that say the same of other files."""
@@ -192,8 +198,12 @@ class Detector:
             depth = first[0].masks.home.pattern.count("/")
             links = [link for link in links if _is_rival(link, first)]
             links.sort(key=lambda link: (link.rank(), link.masks.home.pattern.count("/") != depth))
+        elif len(tied := [link for link in links if link.rank()[:5] == links[0].rank()[:5]]) > 1:
+            links[: len(tied)] = sorted(
+                tied, key=lambda t: self._looks_like_mask(min(t.files[0]).path)
+            )
         reading: Reading = []
-        while link := next(filter(self._holds_masks, links), None):
+        while link := next((each for each in links if self._holds_masks(each, first)), None):
             reading.append(link)
             images, masks = (pool - link.files[0] - link.files[1] for pool in (images, masks))
             links = [link for link in self._links(images, masks) if _completes(link, reading)]
@@ -277,7 +287,8 @@ def _is_rival(link: Link, reading: Reading) -> bool:
         return many and named[1] >= named[0] and not same_images
     if link.masks.home == first.masks.home:  # not a mask whose image is missing
         return same_images and (many or link.masks.prefix.lower() == first.masks.prefix.lower())
-    return link.is_sure or (many and not link.files[0].isdisjoint(_files(reading, 0)))
+    by_chance = not many and (link.pairs == 1 or not same_images)
+    return link.is_sure or not (by_chance or link.files[0].isdisjoint(_files(reading, 0)))
 
 
 def _folder_names(reading: Reading, readings: list[Reading]) -> tuple[str, str] | None:
@@ -290,7 +301,8 @@ def _folder_names(reading: Reading, readings: list[Reading]) -> tuple[str, str] 
         return None
     images, masks = names.pop()
     plain = all(re.fullmatch(r"[\w -]+", name) for name in (images, masks))
-    return (images, masks) if plain and images != masks else None
+    rivals = [f for r in readings if r[0].masks.home.pattern != masks for f in _files(r, 1)]
+    return (images, masks) if plain and images != masks and not below(masks, rivals) else None
 
 
 def _with_merged(
@@ -303,7 +315,8 @@ def _with_merged(
     images = readings[0][0].images.pattern(masks)
     whole = len({len(_files(reading, 0)) for reading in readings}) == 1
     general = [re.sub(r"(?<=[^*\d])\d+(?=\)?\.[^/]*$)", "*", each) for each in patterns]
-    if general != patterns and all(p.startswith(general[0].rpartition(".")[0]) for p in general):
+    longer = all(each.startswith(general[0].rpartition(".")[0]) for each in general)
+    if longer and (general != patterns or not whole):
         second = min(_files(readings[1], 1)).address
         text = f"an image has two masks or more, as {second} shows, and they are merged"
         merged = Proposal(images, "|".join(dict.fromkeys(general)), text, False)

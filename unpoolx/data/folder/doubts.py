@@ -146,10 +146,11 @@ def check_first_row(
     quoted = [name if re.fullmatch(r"[^\W\d][\w -]*", name) else f'"{name}"' for name in names]
     from_one = shlex.quote(f"[unlabelled,{','.join(quoted)}]")
     advice = f"If '{names[0]}' is value 1, set data.classes={from_one} data.ignore=[0]"
-    if 0 in ignored:
+    if 0 in ignored or (values and 0 not in values):
+        cause = f"ignoring 0 would drop '{names[0]}'" if 0 in ignored else "no mask holds 0"
         raise UserError(
-            f"The names in {table.origin} may count from 0 or from 1, and ignoring 0 would drop "
-            f"'{names[0]}'.\n- {advice}\n- If it is value 0, and not to be scored, set "
+            f"The names in {table.origin} may count from 0 or from 1, and {cause}.\n- {advice}\n"
+            "- If it is value 0, and not to be scored, set "
             f"data.ignore={shlex.quote(f'[{quoted[0]}]')}"
         )
     if 0 in values and len(names) - 1 not in values:

@@ -166,6 +166,9 @@ def looks_like_mask(path: Path, binary: bool = False) -> bool:
         return False
     if binary:
         return len(mask.distinct) <= 2
+    if mask.lossy:  # black and white, with JPEG's noise
+        levels = mask.paint(mask.colours().mean(1))
+        return bool(levels.max() > 223 and (abs(levels - 127.5) > 96).mean() > 0.9)
     return len(mask.distinct) <= 16 or (mask.codes[:, 1:] == mask.codes[:, :-1]).mean() > 0.7
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from unpoolx.data.folder.text import read_text
+from unpoolx.data.folder.text import read_text, visible
 from unpoolx.data.images import MAX_PIXELS
 from unpoolx.errors import UserError
 
@@ -43,9 +43,19 @@ def read_json(path: Path) -> Any:
             raise ValueError("it is nested too deeply") from None
 
 
-def canvas(width: float, height: float) -> np.ndarray:
+def class_name(label: object) -> str:
+    """A label is typed anew for each shape, so what cannot be seen must make no other class."""
+    if label is None or not (name := visible(str(label)).strip()):
+        raise ValueError("a class has no name")
+    return name
+
+
+def canvas(width: float | str, height: float | str) -> np.ndarray:
+    width, height = float(width), float(height)
     if not (width >= 1 and height >= 1 and width * height <= MAX_PIXELS):
-        raise ValueError(f"its image's size, {width}x{height}, is not 1 to {MAX_PIXELS:,} pixels")
+        raise ValueError(
+            f"its image's size, {width:g}x{height:g}, is not 1 to {MAX_PIXELS:,} pixels"
+        )
     return np.full((int(height), int(width)), -1, np.int16)
 
 
@@ -83,7 +93,7 @@ class LabelMe:
     @classmethod
     def read(cls, path: Path) -> "LabelMe":
         with faults_of(path, "LabelMe JSON"):
-            labels = (str(shape["label"]) for shape in read_json(path)["shapes"])
+            labels = (class_name(shape["label"]) for shape in read_json(path)["shapes"])
             return cls(path, tuple(dict.fromkeys(labels)))
 
     def draw(self, size: tuple[int, int], page: int) -> np.ndarray:
@@ -92,7 +102,7 @@ class LabelMe:
             width, height = content.get("imageWidth"), content.get("imageHeight")
             picture = Image.fromarray(canvas(width or size[0], height or size[1]).astype(np.int32))
             for shape in content["shapes"]:
-                _draw_shape(picture, shape, self.names.index(str(shape["label"])))
+                _draw_shape(picture, shape, self.names.index(class_name(shape["label"])))
             return np.asarray(picture)
 
 

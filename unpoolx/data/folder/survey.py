@@ -44,7 +44,7 @@ class Sample:
     size: tuple[int, int] = (0, 0)  # upright, width and height
     look: Look | None = None
     shades: frozenset[Shade] = frozenset()  # empty if the mask cannot be read, or is a photo
-    specks: tuple[Shade, ...] = ()  # those that have only a few pixels
+    specks: tuple[Shade, ...] = ()  # those that have few pixels, or few beside the white ones
     ink: frozenset[int] = frozenset()
     see_through: bool = False
     smeared: bool = False
@@ -172,7 +172,8 @@ def _inspect(pair: Pair, from_alpha: bool, pages: Pages) -> Sample:
         if not sample.smeared or (len(mask.distinct) <= 256 and not mask.lossy):
             areas = dict(zip(mask.shades(), mask.areas(), strict=True))
             sample.shades = frozenset(areas)
-            most = max(SPECK, mask.codes.size // 50_000)
+            white = sum(area for shade, area in areas.items() if shade.level in (255, 65535))
+            most = max(SPECK, mask.codes.size // 50_000, white // 20)
             sample.specks = tuple(shade for shade, area in areas.items() if area <= most)
         if mask.has_orientation or pair.mask.suffix.lower() == ".txt":  # YOLO turns photos upright
             sample.orientation = 1

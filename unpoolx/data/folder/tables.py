@@ -224,7 +224,17 @@ def _with_header(lines: dict[int, str], delimiter: str, columns: dict[str, int])
         except (ValueError, IndexError) as error:
             cause = "a cell is missing" if isinstance(error, IndexError) else error
             raise ValueError(f"in line {number}, '{line.strip()}', {cause}") from None
-    return rows
+    return rows[:-1] if len(rows) > 2 and _is_total(rows[-1], rows[:-1]) else rows
+
+
+def _is_total(last: Row, others: list[Row]) -> bool:
+    """A spreadsheet's sums may happen to be a colour or a value."""
+
+    def numbers(row: Row) -> list[int]:
+        return [row.value or 0, *channels_of(row.colour or "#000000")]
+
+    sums = [sum(column) for column in zip(*map(numbers, others), strict=True)]
+    return last.name.lower() in ("total", "sum") and numbers(last) == sums
 
 
 def _row(cells: dict[str, str]) -> Row:

@@ -34,4 +34,9 @@ def read_text(path: Path) -> str:
     best = min(texts, key=lambda match: _ENCODINGS[match.encoding], default=None)
     if best is None or content.startswith((b"{\\rtf", b"PK\x03")):
         raise UserError(f"{path} is not plain text. Save it as CSV or as plain text, in UTF-8.")
-    return unicodedata.normalize("NFC", str(best)).translate(_INVISIBLE)
+    return visible(str(best))
+
+
+def visible(text: str) -> str:
+    """Texts that look the same become the same."""
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE)
