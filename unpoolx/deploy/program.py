@@ -34,6 +34,7 @@ def capture(interface: Interface) -> ExportedProgram:
     advice = " If the model needs fixed sizes, give size=[H,W] batch_size=N." * any(dynamic)
     with exporting("torch.export cannot trace this model." + advice), fusion(False):
         program = torch.export.export(interface, example, dynamic_shapes=(dynamic,))
+    program.example_inputs = None  # torch 2.9 would make guards of them that cannot run
     for module in _graphs(program):
         decompose(module)
     return program
