@@ -196,6 +196,7 @@ def test_each_runtimes_graph_gives_classes_from_bytes(enet):
 
 
 def test_a_phones_accelerator_takes_all_of_enet(enet, tmp_path, caplog):
+    pytest.importorskip("onnxruntime", "1.24")  # in 1.23, Core ML has no Ceil
     graph = converted(Interface(enet, Shape(1, (32, 48))))
     for runtime, part in {"coreml": "CoreML MLProgram", "nnapi": "NNAPI"}.items():
         (tmp_path / "a.onnx").write_bytes(onnx_file.to_onnx(graph, {}, runtime))
