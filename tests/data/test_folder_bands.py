@@ -74,21 +74,24 @@ def test_images_of_other_bands_are_named(tmp_path):
 
 def test_an_object_in_the_low_byte_is_learned(tmp_path):
     def mask(n):
-        return np.roll(truth(n, 2), 3 * n, 0)
+        top, left = np.random.default_rng(n).integers(0, 18, 2)
+        return np.pad(np.ones((14, 14), np.uint8), ((top, 18 - top), (left, 18 - left)))
 
     def image(n):
-        return np.random.default_rng(n).integers(0x7500, 0x7520, (24, 36), np.uint16) + 60 * mask(n)
+        return np.random.default_rng(n).integers(0x7500, 0x7520, (32, 32), np.uint16) + 60 * mask(n)
 
-    assert {byte for n in range(13) for byte in (image(n) >> 8).flat} == {0x75}
+    assert {byte for n in range(21) for byte in (image(n) >> 8).flat} == {0x75}
     run = unpoolx.train(
-        model={"name": "segnet_basic", "width": 0.125},
-        data={"name": "folder", "root": save(tmp_path / "data", image, mask, 12)},
+        model={"name": "unet", "width": 0.125},
+        data={"name": "folder", "root": save(tmp_path / "data", image, mask, 20)},
         optim={"name": "adam", "lr": 0.01},
-        trainer={"max_steps": 60, "batch_size": 4, "device": "cpu", "workers": 0},
+        trainer={"max_steps": 40, "batch_size": 4, "device": "cpu", "workers": 0},
         run_dir=tmp_path / "run",
     )
-    assert run.scores["miou"] > 0.8
+    assert run.scores["miou"] > 0.9
     assert unpoolx.evaluate(run.best, split="val")["miou"] == pytest.approx(run.scores["miou"])
+    tifffile.imwrite(tmp_path / "new.tif", image(20))
+    assert (np.asarray(unpoolx.predict(run.best, tmp_path / "new.tif")) == mask(20)).mean() > 0.9
 
 
 def stack(pages):
