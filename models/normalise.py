@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.errors import UserError
-from unpoolx.models.preprocess import Preprocess, check_images
+from unpoolx.models.preprocess import ColourResponseNorm, Preprocess, check_images
 
 BandStatistics = dict[str, list[float]]  # "mean" and "std", each with a number for every band
 
@@ -47,6 +47,10 @@ def normalise_input(model: nn.Module, statistics: BandStatistics, channels: int)
         values = torch.tensor(statistics[key], dtype=torch.float32).expand(channels)
         model.register_buffer(name, values.reshape(-1, 1, 1).clone(), persistent=False)
     model.register_forward_pre_hook(_before_forward, with_kwargs=True)
+    # That layer peaks at 72% of white and then falls, so a bright band would pass for a darker one.
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, ColourResponseNorm):
+            model.set_submodule(name, nn.Identity())
 
 
 def _before_forward(model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ import unpoolx
 from unpoolx.engine.finetune import start_from
 from unpoolx.errors import UserError
 from unpoolx.models import create
+from unpoolx.models.preprocess import ColourResponseNorm
 
 SMALL = {"num_classes": 3, "width": 1 / 16}
 MODELS = [
@@ -36,7 +37,8 @@ def measured(photo, bands):
 
 @pytest.mark.parametrize("bands", [1, 4, 20])
 @pytest.mark.parametrize(("name", "arguments"), MODELS)
-def test_a_model_normalises_and_uses_every_band(name, arguments, bands):
+def test_a_model_normalises_and_uses_every_band(name, arguments, bands, monkeypatch):
+    monkeypatch.setattr(ColourResponseNorm, "forward", lambda _, image: image)
     model = create(name, band_statistics=statistics(bands), **SMALL | arguments).double().eval()
     plain = create(name, in_channels=bands, **SMALL | arguments).double().eval()
     plain.load_state_dict(model.state_dict())
@@ -98,3 +100,10 @@ def test_init_keeps_the_response_to_grey(name, before, after):
     torch.testing.assert_close(
         new(grey.expand(-1, after, -1, -1)), old(grey.expand(-1, before, -1, -1))
     )
+
+
+def test_a_brighter_band_stays_brighter_in_segnet_basic():
+    model, seen = create("segnet_basic", band_statistics=statistics(1), **SMALL), []
+    model.encoder[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.eval()(measured(torch.linspace(0, 2, 32).expand(1, 1, 16, 32), 1))
+    assert (seen[0].diff() > 0).all()
