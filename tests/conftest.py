@@ -108,7 +108,7 @@ def fused_kernels(compiler):
     """Where there is a compiler, a failed build fails the test."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNPOOLX_BACKEND", "native")
-        assert tiles.available() and LIBRARY.load()
+        assert LIBRARY.load()
 
 
 @pytest.fixture

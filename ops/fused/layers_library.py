@@ -1,4 +1,4 @@
-"""The native library of the fused norms, thin convolutions and loss, and when it may be used."""
+"""The native library of the fused layers, and when its norms and thin convolutions may be used."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from ..build import Library
 from ..torch_internals import is_batched_gradient
 from .setting import applies
 
-_SOURCES = ("bindings", "expansion", "layout", "loss", "norm", "pool", "product", "thin_conv")
-LIBRARY = Library("layers", [f"fused/layers/{name}.cpp" for name in _SOURCES])
+_LAYERS = ("thin_conv", "expansion", "layout", "loss", "norm", "pool", "product")
+_SOURCES = ("bindings", "conv/kernels", *(f"layers/{name}" for name in _LAYERS))
+LIBRARY = Library("fused", [f"fused/{name}.cpp" for name in _SOURCES], ["-ffp-contract=fast"])
 kernels: Any = torch.ops.unpoolx_layers
 
 

@@ -13,10 +13,9 @@ from torch.nn.grad import conv2d_weight
 
 from .. import primitives
 from ..arguments import is_channels_last
-from ..build import Library
 from ..geometry import Geometry
 from ..torch_internals import assume_constant_result
-from .layers_library import needs_plain_backward
+from .layers_library import LIBRARY, needs_plain_backward
 from .setting import applies, autocasts, needs_grad
 
 # How a stored value fills its 2x2 block; the numbers are those of csrc/fused/conv/kernels.h.
@@ -24,7 +23,6 @@ DENSE, SWITCH, ZERO, NEAREST = range(4)
 KERNEL_SIZES = (3, 5, 7, 9, 11, 13)
 MAX_FILTER_BYTES = 2**27  # of the transformed filters, which are most of the kernels' workspace
 
-LIBRARY = Library("conv", ["fused/conv/ops.cpp", "fused/conv/kernels.cpp"], ["-ffp-contract=fast"])
 _ops: Any = torch.ops.unpoolx_conv
 
 

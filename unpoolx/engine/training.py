@@ -24,7 +24,7 @@ from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.ops.build import build_together
-from unpoolx.ops.fused import layers_library, setting, tiles
+from unpoolx.ops.fused import layers_library, setting
 from unpoolx.ops.native import CPU_LIBRARY
 from unpoolx.tasks.task import Scores
 
@@ -178,7 +178,7 @@ def _announce(trainer: Trainer, folder: Path) -> None:
     world, step = trainer.world, trainer.progress.step
     parameters = sum(parameter.numel() for parameter in model.parameters())
     if world.device.type == "cpu" and setting.enabled():
-        build_together(CPU_LIBRARY, tiles.LIBRARY, layers_library.LIBRARY)
+        build_together(CPU_LIBRARY, layers_library.LIBRARY)
     made_up = " The data is generated, so scores on it say nothing about real images."
     batch = f"{settings.samples_per_step} samples a step"
     if settings.accumulate > 1:

@@ -1,8 +1,6 @@
 // torch.ops.unpoolx_layers: checks arguments, allocates results and calls the kernels.
 // Maps come in any layout and leave channels-last. Gradients are put together in Python.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("O1")  // nothing here is hot, and this file decides how long the build takes
-#endif
+#pragma once
 
 #include <ATen/core/List.h>
 #include <torch/library.h>

@@ -1,7 +1,5 @@
 // The CPU kernels of the ops that ops/fused/tiles.py and depthwise.py define.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("O1")  // nothing here is hot, and this file decides how long the build takes
-#endif
+#pragma once
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
