@@ -1,5 +1,5 @@
 // The kernels of the fused BatchNorm layers and thin convolutions, for float and double.
-// They see no torch header, which keeps the build short: bindings.cpp checks and allocates.
+// They see no torch header, which keeps the build short: bindings.h checks and allocates.
 #pragma once
 
 #include <cstdint>
@@ -105,7 +105,7 @@ struct CrossEntropy {
   void gradient(float scale, float* out) const;
 };
 
-// Torch's threads, from bindings.cpp. `work` counts elements, or their like in cost.
+// Torch's threads, from bindings.h. `work` counts elements, or their like in cost.
 int workers_for(int64_t work);
 void run_workers(int workers, void (*call)(const void* task, int worker), const void* task);
 
