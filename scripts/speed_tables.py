@@ -37,6 +37,10 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if value < 1.2 else f"{value:.1f}"
 
 
+def milliseconds(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def measured(result: Result) -> str:
     setting = result.get("setting", result)
     return "Measured on {hardware}, with torch {torch}, at commit {commit}.".format_map(setting)
@@ -108,7 +112,7 @@ def model_times(result: Result) -> str:
     rows = [
         [
             *(name, str(row["batch size"]), f"**{row['speed-up']['stock']:.2f}**"),
-            *(f"{row['ms an image'].get(side, ''):.4}" for side in sides),
+            *(milliseconds(row["ms an image"].get(side)) for side in sides),
         ]
         for name, row in timed.items()
     ]
