@@ -53,6 +53,28 @@ def test_nor_does_a_stray_stroke(tmp_path, classes):
     np.testing.assert_array_equal(masks(source), expected(2))
 
 
+@pytest.mark.parametrize("classes", [None, ["background", "a", "b"]])
+def test_nor_does_a_stray_pixel_among_three_greys(tmp_path, classes):
+    build(tmp_path, grey(0, 128, 255))
+    spoiled = np.array(grey(0, 128, 255)(truth(1)))
+    spoiled[0, 0] = 1
+    put(tmp_path / "train/masks/1.png", spoiled)
+    message = stop(tmp_path, classes=classes)
+    assert "1.png has a few stray pixels of value 1" in message
+    source = create(tmp_path, classes=classes, **advice(message, "snap"))
+    np.testing.assert_array_equal(masks(source), expected())
+
+
+def test_stray_strokes_in_half_of_the_masks_get_a_warning(tmp_path):
+    build(tmp_path, grey(0, 255), 2)
+    for n in 0, 1:
+        spoiled = truth(n, 2) * 255
+        spoiled[3:6, 5:15] = 1
+        put(tmp_path / f"train/masks/{n}.png", spoiled)
+    source = create(tmp_path, **advice(create(tmp_path).warnings[0], "binary"))
+    np.testing.assert_array_equal(masks(source), expected(2))
+
+
 def test_tiny_objects_beside_void_can_be_declared(tmp_path):
     def paint(mask):
         mask = mask * 255
@@ -97,6 +119,25 @@ def test_names_may_count_from_one_where_no_mask_holds_zero(tmp_path):
     np.testing.assert_array_equal(masks(source), expected())
 
 
+@pytest.mark.parametrize("ignore", [None, [0]])
+def test_names_may_count_from_one_where_a_middle_one_has_no_mask(tmp_path, ignore):
+    build(tmp_path, grey(0, 1, 3), table="fence\nbarn\ncloud")
+    message = stop(tmp_path, ignore=ignore)
+    source = create(tmp_path, **advice(message, "classes"))
+    assert source.class_names == ["fence", "barn", "cloud"]
+    np.testing.assert_array_equal(masks(source), expected(ids=[255, 0, 2]))
+    assert "'cloud,3'" in message
+    (tmp_path / "classes.txt").write_text("fence,0\nbarn,1\ncloud,3")
+    np.testing.assert_array_equal(masks(create(tmp_path)), expected())
+
+
+def test_names_may_count_from_one_where_every_one_has_a_mask(tmp_path):
+    build(tmp_path, table="fence\nbarn")
+    source = create(tmp_path, **advice(stop(tmp_path), "classes"))
+    assert source.class_names == ["fence", "barn"]
+    np.testing.assert_array_equal(masks(source), expected(ids=[255, 0, 1]))
+
+
 def test_a_last_name_without_a_mask_gets_a_warning(tmp_path):
     warning = create(build(tmp_path, table="fence\nbarn\ncloud\nmeadow")).warnings[0]
     source = create(tmp_path, **advice(warning, "classes"))
@@ -133,6 +174,26 @@ def test_object_numbers_are_no_classes(tmp_path, step, in_colour):
     lay_out(tmp_path, {"images/{n}.tif": photo, "masks/{n}.tif": paint})
     source = create(tmp_path, **advice(stop(tmp_path), "binary"))
     assert_masks(source, [cells(n) > 0 for n in range(5)])
+
+
+@pytest.mark.parametrize("classes", [None, ["background", "cell"]])
+@pytest.mark.parametrize(("most", "dtype"), [(255, np.uint8), (1500, np.uint16)])
+def test_many_object_numbers_are_no_smear(tmp_path, most, dtype, classes):
+    def cells(n):
+        numbers = np.zeros((40, 40), dtype)
+        numbers.flat[: most - n] = 1 + np.arange(most - n)
+        return np.kron(numbers, np.pad(np.ones((2, 2), dtype), (0, 1)))
+
+    forms = {"images/{n}.png": lambda n: np.resize(photo(n), (120, 120, 3)), "masks/{n}.png": cells}
+    message = stop(lay_out(tmp_path, forms, range(3)), classes=classes)
+    source = create(tmp_path, classes=classes, **advice(message, "binary"))
+    assert_masks(source, [cells(n) > 0 for n in range(3)])
+
+
+def test_a_negative_value_may_mark_no_data(tmp_path):
+    build(tmp_path, grey(0, 1, -9999, dtype=np.int32), suffix="tif")
+    source = create(tmp_path, **advice(create(tmp_path).warnings[0], "ignore"))
+    np.testing.assert_array_equal(masks(source), expected(ids=[0, 1, 255]))
 
 
 def test_a_table_of_other_colours(tmp_path):

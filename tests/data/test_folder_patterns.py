@@ -230,6 +230,29 @@ def test_a_mask_for_each_class(tmp_path, mask, without_stem):
     assert_masks(again(source), wanted)
 
 
+@pytest.mark.parametrize(("inner", "outer"), [("cup", "disc"), ("tumour", "liver")])
+def test_a_class_inside_another_stays(tmp_path, inner, outer):
+    forms = {"images/{n}.png": photo, "{inner}/{n}.png": only(2)}
+    forms["{outer}/{n}.png"] = lambda n: truth(n) > 0
+    lay_out(tmp_path, forms, inner=f"masks/{inner}", outer=f"masks/{outer}")
+    source = create(tmp_path, masks="masks/{class}/*.png")
+    ids = np.array([0, *map(source.class_names.index, (outer, inner))])
+    assert_masks(source, [ids[truth(n)] for n in range(5)])
+
+
+def test_a_second_mask_may_be_numbered_in_front(tmp_path):
+    lay_out(tmp_path, {"images/a{n}.png": photo, "masks/mask1_a{n}.png": only(1)})
+    put(tmp_path / "masks/mask2_a3.png", only(2)(3))
+    source = create(tmp_path, **advice(stop(tmp_path, skip_unpaired=True), "mask*"))
+    assert_masks(source, [truth(n) > 0 if n == 3 else truth(n) == 1 for n in range(5)])
+
+
+def test_the_setting_of_a_rival_with_its_own_names_is_enough(tmp_path):
+    forms = {"images/im{n}.png": photo, "masks/im{n}.png": field_of_view}
+    lay_out(tmp_path, forms | {"vessel/vessel{n}.png": binary})
+    assert_paired(create(tmp_path, **advice(stop(tmp_path), "vessel")), 2)
+
+
 def test_label_studio_names_masks_by_task(tmp_path):
     mask = "masks/task-{n}-annotation-7{n}-by-1-tag-{c}-0.png"
     lay_out(tmp_path, {"images/{n}0f-plant.png": photo, mask: only(1)}, c="leaf")

@@ -203,3 +203,67 @@ def test_yolo_images_without_objects_and_with_boxes(tmp_path):
     assert_masks(create(tmp_path, **advice(source.warnings[0], "skip_unpaired")), wanted)
     (tmp_path / "labels/2.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     assert "2.txt has a box in line 1" in stop(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["{s}", "images"])
+def test_a_coco_test_file_without_annotations_is_not_all_background(tmp_path, folder):
+    lay_out(tmp_path, {folder + "/{n}.png": photo}, s="train")
+    lay_out(tmp_path, {folder + "/{n}.png": photo}, [5, 6], s="test")
+    coco(tmp_path / "train.json")
+    blank = json.dumps(coco(tmp_path / "test.json", [5, 6]) | {"annotations": []})
+    (tmp_path / "test.json").write_text(blank)
+    assert_read(source := create(tmp_path))
+    assert source.splits == ("train", "val")
+
+
+def test_a_split_of_only_background_gets_a_warning(tmp_path):
+    lay_out(tmp_path, {"{n}.png": photo}, range(7))
+    coco(tmp_path / "train.json")
+    blank = json.dumps(coco(tmp_path / "val.json", [5, 6]) | {"annotations": []})
+    (tmp_path / "val.json").write_text(blank)
+    assert "'val' has only 'background'" in create(tmp_path).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("data.yaml", "names: [{}, {}]"), ("classes.txt", "{}\n{}")]
+)
+def test_each_yolo_export_numbers_its_own_classes(tmp_path, name, form):
+    for n, export in enumerate("AAABB"):
+        lay_out(tmp_path / export, {"images/{n}.jpg": photo}, [n])
+        yolo(tmp_path / export / f"labels/{n}.txt", n)
+    (tmp_path / "A" / name).write_text(form.format("leaf", "stem"))
+    (tmp_path / "B" / name).write_text(form.format("stem", "leaf"))
+    source = create(tmp_path)
+    assert source.class_names == ["background", "leaf", "stem"]
+    assert_masks(source, [truth(n) if n < 3 else -truth(n).astype(int) % 3 for n in range(5)])
+
+
+def test_two_lists_of_yolo_classes_need_a_choice(tmp_path):
+    lay_out(tmp_path, {"images/{n}.jpg": photo})
+    for n in range(5):
+        yolo(tmp_path / f"labels/{n}.txt", n)
+    (tmp_path / "example.yaml").write_text("names: [person, bicycle]")
+    (tmp_path / "mine.yaml").write_text("names: [Leaf, 'stem [2]']")
+    assert "Name the right one data.yaml" in stop(tmp_path)
+    (tmp_path / "mine.yaml").rename(tmp_path / "data.yaml")
+    assert_read(create(tmp_path))
+
+
+def test_yolo_may_count_a_tables_background_or_not(tmp_path):
+    lay_out(tmp_path, {"images/{n}.jpg": photo})
+    (tmp_path / "labels").mkdir()
+    for n in range(5):
+        (tmp_path / f"labels/{n}.txt").write_text("1 0 0 0.5 0 0.5 1 0 1")
+    (tmp_path / "classes.txt").write_text("background\nrust\ncrack")
+    assert "may be 'rust' or 'crack'" in stop(tmp_path)
+    (tmp_path / "data.yaml").write_text("names: [background, rust, crack]")
+    source = create(tmp_path)
+    assert source.class_names[source.split("train").mask(0)[0, 0]] == "rust"
+
+
+def test_polygons_of_which_few_were_exported_get_a_warning(tmp_path):
+    lay_out(tmp_path, {"a{n}.jpg": photo})
+    lay_out(tmp_path, {"a{n}_json/img.png": photo, "a{n}_json/label.png": truth}, range(2))
+    for n in range(5):
+        labelme(tmp_path / f"a{n}.json", n)
+    assert_read(create(tmp_path, **advice(create(tmp_path).warnings[0], "json")))

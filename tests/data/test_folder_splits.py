@@ -8,10 +8,13 @@ import pytest
 from tests.data.mask_folders import advice, again, create, photo, put, stop, truth
 from unpoolx.commands.main import run_command
 
+COPIES = ["", "_flip", "_blur", "_dark", "_noise"]
 FORMS = {
     "folder": ("scans/case_G{g}/{k}.png", "scans/case_G{g}/{k}_mask.png"),
     "below the role": ("images/G{g}/{k}.png", "masks/G{g}/{k}.png"),
     "name": ("images/G{g}_slice{k}.png", "masks/G{g}_slice{k}.png"),
+    "first number": ("images/G{g}{word}.png", "masks/G{g}{word}.png"),
+    "later number": ("images/2021_G{g}_{k}.png", "masks/2021_G{g}_{k}.png"),
     "copies": ("train/G{g}_jpg.rf.{k}a{g}.jpg", "train/G{g}_jpg.rf.{k}a{g}_mask.png"),
 }
 
@@ -20,7 +23,7 @@ def grouped(root, form="folder", sizes=(4, 4, 5, 3, 4, 4)):
     for g, size in enumerate(sizes):
         for k in range(size):
             for name, pixels in zip(FORMS[form], (photo(10 * g + k), truth(k)), strict=True):
-                put(root / name.format(g=g, k=k), pixels)
+                put(root / name.format(g=g, k=k, word=COPIES[k]), pixels)
     return root
 
 
@@ -40,6 +43,13 @@ def test_grouped_files_get_a_warning_whose_advice_keeps_them_apart(tmp_path, for
         source = create(tmp_path, split_seed=seed, **advice(warning, "group"))
         assert_apart(source.listing())
         assert not source.warnings
+
+
+def test_one_other_name_hides_no_groups(tmp_path):
+    put(grouped(tmp_path, "name") / "images/extra.png", photo(99))
+    put(tmp_path / "masks/extra.png", truth(0))
+    (warning,) = create(tmp_path).warnings
+    assert not create(tmp_path, **advice(warning, "group")).warnings
 
 
 def test_files_that_are_not_grouped_get_none(tmp_path):

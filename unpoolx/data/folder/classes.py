@@ -5,7 +5,6 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from unpoolx.data.folder import doubts
 from unpoolx.data.folder.encodings import (
@@ -22,7 +21,7 @@ from unpoolx.data.folder.layout import fold
 from unpoolx.data.folder.masks import BLACK, SMALL_ID, WHITE
 from unpoolx.data.folder.options import Options
 from unpoolx.data.folder.survey import Sample
-from unpoolx.data.folder.tables import Row, Table, channels_of, hex_colour
+from unpoolx.data.folder.tables import FIRST_CLASS, Row, Table, channels_of, hex_colour
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError, unknown_choice
 
@@ -139,11 +138,14 @@ def hint(table: Table | None, labels: Labels) -> str:
     if rows[0].colour is None and "colour" in labels.encodings.values():
         return f"Give each class in {origin} its colour, as in 'road,128,64,128'."
     if rows[0].value is None and "colour" not in labels.encodings.values():
-        return (
+        text = (
             f"The rows of {origin} stand for the values 0 to {len(rows) - 1}. Correct the mask, "
             "add the missing row (background too needs one), or give each row its value, as in "
             "'road,7'."
         )
+        if not FIRST_CLASS.fullmatch(rows[0].name):
+            text += f" {doubts.advice_from_one([row.name for row in rows])}."
+        return text + " If the values number objects, set data.encoding=binary." * (len(rows) <= 2)
     return f"Correct the mask, or add the class to {origin}."
 
 
@@ -176,11 +178,10 @@ def _rows_from_masks(
     values = sorted(key for key in keys if isinstance(key, int))
     ids = [value for value in values if value not in _VOID_VALUES]
     if len(ids) > 1 and ids != values and options.ignore != []:
-        steps = [high - low for low, high in pairwise(values)]
         dense = ids[-1] < 2 * len(ids)
         if dense or ids[-1] < SMALL_ID or values[-1] not in _VOID_VALUES:
             values = ids
-        elif max(steps) - min(steps) > 3:  # even steps, as in 0, 128, 255, are shades of grey
+        elif not doubts.are_even(values):
             top = values[-1]
             findings.problem(
                 next(
@@ -191,6 +192,11 @@ def _rows_from_masks(
                 f"holds {top}, which beside {some(ids)} may be a class or mean 'no label'. Set "
                 f"data.ignore=[] to score it, or data.ignore=[{top}] not to.",
             )
+    if values and values[0] < -1:
+        findings.note(
+            f"Warning: value {values[0]} is taken for a class. If it marks pixels without data, "
+            f"set data.ignore=[{values[0]}]."
+        )
     rows = [Row(f"class {value}", value=value) for value in values]
     rows += [Row(key, colour=key) for key in sorted(k for k in keys if isinstance(k, str))]
     if len(rows) == 2 and _keys(rows[0]) in ([0], [BLACK]):
@@ -229,6 +235,8 @@ def _complete(table: Table, seen: set[Key], ignored: set[Key], findings: Finding
         chosen = _values_by_order(len(rows), values, ignored)
         if chosen == range(len(rows)):
             doubts.check_first_row(table, set(values) - _VOID_VALUES, ignored, findings)
+        else:
+            doubts.check_rising_order(table, chosen)
         rows = [row._replace(value=value) for row, value in zip(rows, chosen, strict=True)]
     colours = sorted(key for key in seen - ignored if isinstance(key, str))
     if len(rows) == 2 == len(colours) and colours[0] == BLACK and rows[0].colour is None:

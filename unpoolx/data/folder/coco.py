@@ -69,6 +69,7 @@ def pair_listed(
     finder = Finder(pictures)
     pairs: dict[File, Pair] = {}
     listed: dict[Path, Path] = {}
+    unlabelled: list[File] = []
     for file, content in contents.items():
         split, missing = split_within(file.path.stem)[0] or file.split, []
         with faults_of(file.path, "COCO JSON"):
@@ -87,6 +88,9 @@ def pair_listed(
                 findings.problem(
                     image.path, f"is listed in {listed[image.path]} and in {file.path}. Keep one."
                 )
+            elif split == "test" and not content["annotations"]:  # its labels are withheld
+                listed[image.path] = file.path
+                unlabelled.append(image._replace(split=split))
             else:
                 listed[image.path] = file.path
                 pair = Pair(image.path, file.path, fold(bare_name(name)), drawing=drawing)
@@ -101,7 +105,7 @@ def pair_listed(
             )
     homes = {path.parent for path in listed}
     lone = [file for file in pictures if file.path.parent in homes and file.path not in listed]
-    return Pairing(dict(sorted(pairs.items())), lone, [])
+    return Pairing(dict(sorted(pairs.items())), lone + unlabelled, [])
 
 
 def _nearest(files: Sequence[File], path: Path) -> list[File]:

@@ -17,6 +17,7 @@ from unpoolx.data.folder.patterns import below, holds_text, selected
 from unpoolx.data.folder.series import Home, Series, find_homes, series_in, series_of
 
 MAX_READINGS = 8
+_NUMBERED_MASK = re.compile(r"(?<=mask)\d(?=[-_ ])", re.I)  # as in mask2_a.png
 UNMARKED, PNG_BESIDE_PHOTO, BY_FILE_NAME, BY_FOLDER = range(4)  # what says that files are masks
 
 
@@ -52,8 +53,12 @@ class Link(NamedTuple):
     @property
     def is_sure(self) -> bool:
         """``img_1`` goes with ``mask_1``, but ``cat_1`` may not go with ``dog_1``."""
+        return self.mark > UNMARKED and not self.starts_differ
+
+    @property
+    def starts_differ(self) -> bool:
         starts = self.images.prefix, self.masks.prefix
-        return self.mark > UNMARKED and (not all(starts) or any(map(role_named, starts)))
+        return all(starts) and not any(map(role_named, starts))
 
     @property
     def by_folder_alone(self) -> bool:
@@ -286,7 +291,8 @@ def _is_rival(link: Link, reading: Reading) -> bool:
         named = ["images" in (each.images.home.role, each.images.role) for each in (first, link)]
         return many and named[1] >= named[0] and not same_images
     if link.masks.home == first.masks.home:  # not a mask whose image is missing
-        return same_images and (many or link.masks.prefix.lower() == first.masks.prefix.lower())
+        starts = {_NUMBERED_MASK.sub("*", each.masks.prefix.lower()) for each in (first, link)}
+        return same_images and (many or len(starts) == 1)
     by_chance = not many and (link.pairs == 1 or not same_images)
     return link.is_sure or not (by_chance or link.files[0].isdisjoint(_files(reading, 0)))
 
@@ -297,7 +303,7 @@ def _folder_names(reading: Reading, readings: list[Reading]) -> tuple[str, str] 
     others = {
         (r[0].images.home.pattern, r[0].masks.home.pattern) for r in readings if r is not reading
     }
-    if len(names) > 1 or not others or names & others:
+    if len(names) > 1 or not others or names & others or reading[0].starts_differ:
         return None
     images, masks = names.pop()
     plain = all(re.fullmatch(r"[\w -]+", name) for name in (images, masks))
@@ -315,6 +321,7 @@ def _with_merged(
     images = readings[0][0].images.pattern(masks)
     whole = len({len(_files(reading, 0)) for reading in readings}) == 1
     general = [re.sub(r"(?<=[^*\d])\d+(?=\)?\.[^/]*$)", "*", each) for each in patterns]
+    general = [_NUMBERED_MASK.sub("*", each) for each in general]
     longer = all(each.startswith(general[0].rpartition(".")[0]) for each in general)
     if longer and (general != patterns or not whole):
         second = min(_files(readings[1], 1)).address

@@ -28,6 +28,12 @@ def _keys(sample: Sample, encodings: Encodings) -> set[Key]:
     return {key_of(shade, encodings) for shade in sample.shades}
 
 
+def are_even(keys: Collection[Key]) -> bool:
+    """Even steps, as in 0, 128, 255, are shades of grey."""
+    steps = np.diff(sorted(key for key in keys if isinstance(key, int)))
+    return len(steps) == len(keys) - 1 and bool(np.ptp(steps) <= 3)
+
+
 def check_binary_styles(
     samples: Sequence[Sample], encodings: Encodings, settled: set[Key], findings: Findings
 ) -> None:
@@ -56,7 +62,7 @@ def stray_values(
     options: Options,
     findings: Findings,
 ) -> set[Key]:
-    """Specks in masks that are otherwise 0 and 255. As a class, they would leave 255 unscored."""
+    """Specks among greys in even steps from 0 to 255. As a class, they leave 255 unscored."""
     solid: Counter[Key] = Counter()
     specks: dict[Key, list[Sample]] = {}
     for sample in samples:
@@ -65,15 +71,21 @@ def stray_values(
             specks.setdefault(key_of(shade, encodings), []).append(sample)
     zero, top = (BLACK, WHITE) if WHITE in solid else (0, 65535 if 65535 in solid else 255)
     strays = specks.keys() - {zero, top} - options.ignored_keys()
-    if top in settled or solid.keys() - options.ignored_keys() != {zero, top}:
+    labels = solid.keys() - options.ignored_keys()
+    if labels != {zero, top}:
+        strays -= labels
+        if not {0, top} < labels or not are_even(labels) or are_even(labels | strays):
+            return set()
+    if top in settled:
         return set()
     for key in sorted(strays, key=str) if not options.snap else ():
         for sample in specks[key]:
             findings.problem(
                 sample.pair.mask,
-                f"has a few stray pixels of {spell(key)}, among masks of {spell(zero)} and "
-                f"{spell(top)}. Correct them, or set data.snap=true to give them the nearer of the "
-                f"two. If they are a class, and {spell(top)} marks pixels without a label, set "
+                f"has a few stray pixels of {spell(key)}, among masks of "
+                f"{some(map(spell, sorted(labels)))}. Correct them, or set data.snap=true to give "
+                "them the nearest of those. If they are a class, and "
+                f"{spell(top)} marks pixels without a label, set "
                 f"data.ignore=[{'[255,255,255]' if top == WHITE else top}].",
             )
     return strays
@@ -86,14 +98,17 @@ def check_unscored_object(
     keys = [(sample, _keys(sample, encodings)) for sample in samples]
     marked = [(sample, found) for sample, found in keys if found - {0, 255}]
     binary = [sample for sample, found in keys if found == {0, 255}]
-    if marked and len(binary) > 2 * len(marked):
+    if marked and len(binary) >= len(marked):
         sample, found = marked[0]
-        findings.problem(
-            sample.pair.mask,
-            f"holds {some(sorted(found - {0, 255}, key=str))}, but most masks hold only 0 and 255. "
+        text = (
+            f"holds {some(sorted(found - {0, 255}, key=str))}, but many masks hold only 0 and 255. "
             "Set data.encoding=binary if all but 0 is the object, or data.ignore=[255] if 255 "
-            "marks pixels without a label.",
+            "marks pixels without a label."
         )
+        if len(binary) > 2 * len(marked):
+            findings.problem(sample.pair.mask, text)
+        else:
+            findings.note(f"Warning: 255 is not scored. {sample.pair.mask} {text}")
 
 
 def check_object_numbers(
@@ -143,20 +158,40 @@ def check_first_row(
     names = [row.name for row in table.rows]
     if FIRST_CLASS.fullmatch(names[0]) or max(values, default=0) >= len(names):
         return
-    quoted = [name if re.fullmatch(r"[^\W\d][\w -]*", name) else f'"{name}"' for name in names]
-    from_one = shlex.quote(f"[unlabelled,{','.join(quoted)}]")
-    advice = f"If '{names[0]}' is value 1, set data.classes={from_one} data.ignore=[0]"
+    advice = advice_from_one(names)
     if 0 in ignored or (values and 0 not in values):
         cause = f"ignoring 0 would drop '{names[0]}'" if 0 in ignored else "no mask holds 0"
         raise UserError(
             f"The names in {table.origin} may count from 0 or from 1, and {cause}.\n- {advice}\n"
             "- If it is value 0, and not to be scored, set "
-            f"data.ignore={shlex.quote(f'[{quoted[0]}]')}"
+            f"data.ignore={_as_list(names[:1])}"
         )
     if 0 in values and len(names) - 1 not in values:
         findings.note(
             f"Warning: '{names[0]}' is taken for value 0, and no mask has '{names[-1]}'. {advice}"
         )
+
+
+def check_rising_order(table: Table, values: Sequence[int]) -> None:
+    """Three names fit the values 0, 1 and 3 in order, and also from 1 with no mask of value 2."""
+    names = [row.name for row in table.rows]
+    spans = values[0] == 0 and values[-1] == len(names) > 2
+    if spans and not FIRST_CLASS.fullmatch(names[0]):
+        raise UserError(
+            f"The names in {table.origin} may count from 1, or stand for the masks' values "
+            f"{some(values)} in order.\n- {advice_from_one(names)}\n- If it is value 0, give "
+            f"each row of a class table its value, as in '{names[-1]},{values[-1]}'."
+        )
+
+
+def advice_from_one(names: list[str]) -> str:
+    listed = _as_list(["unlabelled", *names])
+    return f"If '{names[0]}' is value 1, set data.classes={listed} data.ignore=[0]"
+
+
+def _as_list(names: list[str]) -> str:
+    quoted = (name if re.fullmatch(r"[^\W\d][\w -]*", name) else f'"{name}"' for name in names)
+    return shlex.quote(f"[{','.join(quoted)}]")
 
 
 def check_table_colours(table: Table, colours: set[Key]) -> None:
@@ -190,6 +225,11 @@ def check_learnable(
                 root,
                 f"has only one scored class in '{split}' ('{scored[0]}'), so there is nothing to "
                 f"learn. Check that the masks were exported with their labels.{unscored}",
+            )
+        elif scored == labels.names[:1]:
+            findings.note(
+                f"Warning: '{split}' has only '{scored[0]}', so its scores say little. Check that "
+                "it was exported with its labels."
             )
         elif split == "train" and len(scored) < len(labels.names):
             absent = (name for name in labels.names if name not in scored)

@@ -1,5 +1,6 @@
 """Gives one numbering to labels that name their classes, each in its own way."""
 
+import functools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,8 +32,8 @@ class MaskForEachClass:
     options: Options
 
     def draw(self, size: tuple[int, int], page: int) -> np.ndarray:
-        indices = None
-        for index, path in enumerate(self.paths):
+        regions: list[np.ndarray] = []
+        for path in self.paths:
             mask = read_mask(path, self.options.encoding == "alpha", page or None)
             levels = np.abs(mask.colours()).max(1)
             if len(set(levels.tolist()) - {0}) > 1 and not (
@@ -42,12 +43,14 @@ class MaskForEachClass:
                     f"{path} is the mask of one class, but has several values. Set data.snap=true "
                     "if its edges are soft, or data.encoding=binary if all but 0 is the class."
                 )
-            indices = np.full(mask.codes.shape, -1, np.int16) if indices is None else indices
-            if mask.codes.shape != indices.shape:
+            if regions and mask.codes.shape != regions[0].shape:
                 raise UserError(f"{path} and {self.paths[0]} differ in size. Export them again.")
             soft = self.options.snap and levels.max() > 1
-            indices[mask.paint(levels > 127 * soft)] = index
-        assert indices is not None
+            regions.append(mask.paint(levels > 127 * soft))
+        indices = np.full(regions[0].shape, -1, np.int16)
+        # The largest first, or an organ would cover the lesion in it.
+        for index in sorted(range(len(regions)), key=lambda n: -np.count_nonzero(regions[n])):
+            indices[regions[index]] = index
         return indices
 
 
@@ -114,7 +117,7 @@ def number_classes(
     `table` is the user's, which orders the classes.
     """
     texts = [p.mask for pairs in splits.values() for p in pairs if p.mask.suffix.lower() == ".txt"]
-    yolo = _yolo_names(texts, tree, table) if texts else []
+    yolo = _yolo_names(texts, tree, table, tables) if texts else {}
     found: dict[str, Path] = {}
     for split, pairs in splits.items():
         drawn = []
@@ -150,7 +153,7 @@ def number_classes(
 
 
 def _drawing(
-    pair: Pair, yolo: Sequence[str], tables: dict[Path, Table], options: Options
+    pair: Pair, yolo: dict[Path, list[str]], tables: dict[Path, Table], options: Options
 ) -> Drawing | None:
     suffix = pair.mask.suffix.lower()
     if suffix in (".json", ".txt") and pair.layers:
@@ -158,7 +161,7 @@ def _drawing(
     if suffix == ".json":
         return LabelMe.read(pair.mask)
     if suffix == ".txt":
-        return Yolo(pair.mask, yolo)
+        return Yolo(pair.mask, yolo[pair.mask.parent])
     if named := sorted((label, path) for path, label in pair.layers if label):
         names, paths = zip(*named, strict=True)
         return MaskForEachClass(paths, names, options)
@@ -182,25 +185,66 @@ def _rows(found: dict[str, Path], table: Table | None, options: Options) -> list
     return [background, *(row for row in rows if not _BACKGROUND.fullmatch(row.name))]
 
 
-def _yolo_names(texts: list[Path], tree: Tree, table: Table | None) -> list[str]:
-    for file in sorted(tree.others, key=lambda file: (len(file.folders), file.path.stem != "data")):
+def _yolo_names(
+    texts: list[Path], tree: Tree, table: Table | None, tables: dict[Path, Table]
+) -> dict[Path, list[str]]:
+    """For each folder of labels, since exports that were put together each number their own."""
+    files: dict[Path, list[Path]] = {}
+    for file in sorted(tree.others, key=lambda file: len(file.folders)):
         if file.path.suffix.lower() in (".yaml", ".yml"):
-            with faults_of(file.path, "YOLO's list of classes"):
-                try:  # as text, since 'no' and '01' are names
-                    content = yaml.load(read_text(file.path), yaml.BaseLoader)
-                except yaml.YAMLError as error:
-                    raise ValueError(" ".join(str(error).split())) from None
-                if isinstance(content, dict) and (names := content.get("names")):
-                    if isinstance(names, dict):
-                        names = [names[str(n)] for n in range(len(names))]
-                    if not isinstance(names, list) or not all(isinstance(n, str) for n in names):
-                        raise ValueError("'names' is no list of names")
+            files.setdefault(file.path.parent, []).append(file.path)
+    listed_in = functools.cache(lambda folder: _yaml_names(files.get(folder, [])))
+    used = functools.cache(lambda: _labels_in(texts))
+    names = {}
+    for home in dict.fromkeys(path.parent for path in texts):
+        listed = (each for each in map(listed_in, (home, *home.parents, *files)) if each)
+        names[home] = next(listed, []) or _table_names(tables.get(home, table), used())
+    return names
+
+
+def _yaml_names(paths: list[Path]) -> list[str]:
+    """The names that these files of one folder list. ``data.yaml`` overrules the others."""
+    found: dict[tuple[str, ...], Path] = {}
+    for path in sorted(paths, key=lambda path: path.stem != "data"):
+        with faults_of(path, "YOLO's list of classes"):
+            try:  # as text, since 'no' and '01' are names
+                content = yaml.load(read_text(path), yaml.BaseLoader)
+            except yaml.YAMLError as error:
+                if found:  # some other program's
+                    continue
+                raise ValueError(" ".join(str(error).split())) from None
+            if isinstance(content, dict) and (names := content.get("names")):
+                if isinstance(names, dict):
+                    names = [names[str(n)] for n in range(len(names))]
+                if not isinstance(names, list) or not all(isinstance(n, str) for n in names):
+                    raise ValueError("'names' is no list of names")
+                if path.stem == "data":
                     return names
-    highest = 0
+                found.setdefault(tuple(names), path)
+    if len(found) > 1:
+        raise UserError(f"{some(found.values())} list other classes. Name the right one data.yaml.")
+    return list(next(iter(found), ()))
+
+
+def _labels_in(texts: list[Path]) -> set[int]:
+    used: set[int] = set()
     for path in texts:
         with suppress(UserError):  # it is named when it is drawn
-            highest = max(highest, 0, *(label for label, _ in yolo_rows(path)))
+            used.update(label for label, _ in yolo_rows(path))
+    return used or {0}
+
+
+def _table_names(table: Table | None, used: set[int]) -> list[str]:
+    """A table may start with the background, to which YOLO itself gives no number."""
     if table is None:
-        return [f"class {n}" for n in range(highest + 1)] if highest else ["object"]
+        return [f"class {n}" for n in range(max(used) + 1)] if max(used) else ["object"]
     names = [row.name for row in table.rows]
-    return names[1:] if _BACKGROUND.fullmatch(names[0]) and highest < len(names) - 1 else names
+    if not _BACKGROUND.fullmatch(names[0]) or max(used) >= len(names) - 1:
+        return names
+    if 0 not in used:
+        raise UserError(
+            f"By {table.origin}, YOLO's class {min(used)} may be '{names[min(used)]}' or "
+            f"'{names[min(used) + 1]}'. List the classes from 0 in a data.yaml, as in "
+            "'names: [crack, rust]'."
+        )
+    return names[1:]

@@ -13,11 +13,13 @@ from unpoolx.data.folder.survey import Sample
 from unpoolx.errors import UserError
 
 _COPIES = r"(.+)\.rf\."  # Roboflow's augmented copies
+_ALL_BUT_END = r"^(.+)[-_ ]|.+"
 # What grouped files look like: each setting, and what it would keep together.
 _SIGNS = {
     _COPIES: "copies of one photo",
     "folder": "images of one folder",
-    r"^(\D*\d+)\D+\d": "images whose names start alike",
+    r"^\D*\d*": "images whose names start alike",
+    _ALL_BUT_END: "images whose names differ only at the end",
 }
 
 
@@ -113,7 +115,8 @@ def warn_of_shared_groups(
         if not group and sign != _COPIES:
             plain = sign == "folder" and all(map(role_named, map(str, sizes)))
             plain = plain and not any("/" in str(name) for name in sizes)
-            if plain or None in sizes or not 2 <= len(sizes) <= len(samples) / 1.5:
+            least = 5 if sign == _ALL_BUT_END else 2  # fewer are mostly kinds, as in cat_1, dog_1
+            if plain or not least <= len(sizes) <= len(samples) / 1.5:
                 continue
         group_of = {id(sample): name for sample, name in zip(samples, names, strict=True)}
         trained = {group_of[id(sample)] for sample in looked_at.get("train", [])} - {None}

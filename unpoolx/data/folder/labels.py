@@ -54,7 +54,8 @@ class Labels:
         if sample.smeared and self.snap:
             targets, indices = self._snap_targets()
             return mask.paint(indices[snapping.nearest(mask, targets)])
-        found = [*map(self.index_of, mask.shades())] if len(mask.distinct) <= MAX_SHADES else [None]
+        is_photo = len(mask.distinct) > max(MAX_SHADES, len(sample.shades))
+        found = [None] if is_photo else [*map(self.index_of, mask.shades())]
         if None in found:
             raise UserError(
                 f"{sample.pair.mask} has changed since it was checked. Start or resume the run."

@@ -13,7 +13,7 @@ from unpoolx.data.images import open_image, orientation, turn
 from unpoolx.data.rasters import describe, is_volume, read_page
 from unpoolx.errors import UserError
 
-MAX_SHADES = 1024  # a file with more is a photo, or smeared
+MAX_SHADES = 1024  # a file with more is a photo, or smeared, unless it numbers its objects
 BLACK, WHITE = "#000000", "#ffffff"
 SMALL_ID = 64  # grey levels below this look black, so they were written as ids and not painted
 
@@ -80,24 +80,34 @@ class Mask:
     def is_smeared(self) -> bool:
         """Whether JPEG or a smooth brush or resize made values that are not labels."""
         if len(self.distinct) > MAX_SHADES:
-            return True
+            return not self.numbers_objects()
         if self.lossy:
             return not {shade.colour for shade in self.shades()} <= {BLACK, WHITE}
         if len(self.distinct) < 5 or self.kind == "palette" or self.drawn:
             return False
         colours = self.colours()
         if colours.max() == 255 and (colours.min(1) >= 240).sum() > 4:
-            return True  # many kinds of nearly white: this was once a JPEG
-        # Blends are many, cover little, and never fill a patch.
+            return not self.numbers_objects()  # many kinds of nearly white: this was once a JPEG
+        thin = self._thin()  # blends are many, cover little, and never fill a patch
+        share = self._lengths[thin[self._runs]].sum() / self.codes.size
+        specks = 7 if colours.max() < SMALL_ID else 2  # among ids, more may be real classes
+        return bool(thin.sum() > max(specks, (~thin).sum()) and share < 0.25)
+
+    def numbers_objects(self) -> bool:
+        """Whether it has hundreds of values, and each is a patch on a background of 0."""
+        if self.kind != "grey" or len(self.distinct) < 200 or self.distinct[0] != 0:
+            return False
+        runs = np.flatnonzero(self.distinct[self._runs])
+        on_background = (self._runs[runs - 1] == 0).mean() > 0.2  # a blur's levels lie on others
+        return bool(on_background and self._thin().mean() < 0.1)
+
+    def _thin(self) -> np.ndarray:
+        """For each distinct code, whether it fills no patch of 2 x 2 pixels."""
         corner = self.codes[:-1, :-1]
         filled = (corner == self.codes[1:, :-1]) & (corner == self.codes[:-1, 1:])
         filled &= corner == self.codes[1:, 1:]
         patches = corner[filled]
-        patches = patches[np.diff(patches, prepend=patches[:1] + 1) != 0]
-        thin = ~np.isin(self.distinct, patches)
-        share = self._lengths[thin[self._runs]].sum() / self.codes.size
-        specks = 7 if colours.max() < SMALL_ID else 2  # among ids, more may be real classes
-        return bool(thin.sum() > max(specks, (~thin).sum()) and share < 0.25)
+        return ~np.isin(self.distinct, patches[np.diff(patches, prepend=patches[:1] + 1) != 0])
 
 
 _TRANSPARENT = 1 << 24  # black, and apart from every opaque colour

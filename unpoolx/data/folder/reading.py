@@ -14,7 +14,15 @@ from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.layout import File, Tree, bare_name, fold, role_named, split_within
 from unpoolx.data.folder.masks import looks_like_mask
 from unpoolx.data.folder.pairing import Pair, Pairing, pair_up
-from unpoolx.data.folder.patterns import below, holds_text, literal, names_files, select, selected
+from unpoolx.data.folder.patterns import (
+    POLYGON_SUFFIXES,
+    below,
+    holds_text,
+    literal,
+    names_files,
+    select,
+    selected,
+)
 from unpoolx.data.folder.polygons import Yolo, holds_polygons, read_json
 from unpoolx.data.folder.series import Home
 from unpoolx.errors import UserError
@@ -72,6 +80,7 @@ class Reader:
         if self.chosen.masks.lower().endswith(".txt") and not skip_unpaired:
             pairing = self._with_empty_labels(pairing)
         self._note_unused(pairing)
+        self._note_polygons(pairing)
         return pairing
 
     def _propose(self, files: list[File]) -> list[Proposal]:
@@ -265,6 +274,23 @@ class Reader:
             names = some(file.address for file in unused.values())
             self.findings.note(
                 f"{'Warning: p' if warning else 'P'}assed over files such as {names}."
+            )
+
+    def _note_polygons(self, pairing: Pairing) -> None:
+        """Masks are taken before polygons, though only some may have been exported."""
+        if "masks" in self.given | self.named or self.chosen.masks.endswith(POLYGON_SUFFIXES):
+            return
+        count = len(pairing.pairs)
+        if len(self.texts) > count and len(files := self._polygon_files()) > count:
+            first = files[0].path
+            photos = (
+                f.path for f in self.tree.pictures if f.path.with_suffix(first.suffix) == first
+            )
+            images = next((f"*{path.suffix}" for path in photos), "")
+            setting = Proposal(images, f"*{first.suffix}").setting()
+            self.findings.note(
+                f"Warning: there are {count:,} masks, but {len(files):,} files of "
+                f"polygons, such as {files[0].address}. To read those instead, set {setting}"
             )
 
     def _examples(self) -> str:
