@@ -247,3 +247,13 @@ def test_names_stay_as_typed_in_a_command(tmp_path, names):
     options = [f"data.classes=[{','.join(names)}]", f"out={tmp_path}/a.json"]
     run_command("check-data", [f"data.root={tmp_path}/data", *options])
     assert json.loads((tmp_path / "a.json").read_text())["classes"] == names
+
+
+@pytest.mark.parametrize("is_view", [True, False])
+def test_a_field_of_view_taken_for_labels_gets_a_warning(tmp_path, is_view):
+    view = np.pad(np.full((20, 30), 255, np.uint8), ((2, 2), (3, 3)))
+    forms = {"images/{n}.png": photo, "masks/{n}.png": lambda n: view if is_view else truth(n, 2)}
+    root = lay_out(tmp_path / "data", forms)
+    run_command("check-data", [f"data.root={root}", f"out={tmp_path}/a.json"])
+    warnings = json.loads((tmp_path / "a.json").read_text())["warnings"]
+    assert any("field of view" in each for each in warnings) == is_view

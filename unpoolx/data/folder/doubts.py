@@ -151,6 +151,23 @@ def _share_in_one_piece(sample: Sample) -> float:
     return pieces.count(1) / max(1, len(pieces))
 
 
+def check_field_of_view(samples: Sequence[Sample], findings: Findings) -> None:
+    """A camera's field of view is the same shape in every image, and labels are not."""
+    few = samples[:: max(1, len(samples) // 4)][:4]
+    if len(few) < 3 or any(len(each.shades) != 2 or each.size != few[0].size for each in few):
+        return
+    codes = [read_labels(each.pair, each.size).codes for each in few]
+    if len({each.shape for each in codes}) > 1:
+        return
+    shapes = np.stack([each != each[0, 0] for each in codes])
+    shared = shapes.all(0)
+    if shared.mean() > 0.3 and shared.sum() > 0.95 * shapes.any(0).sum():
+        findings.note(
+            f"Warning: masks such as {few[0].pair.mask} are nearly the same in every image, as a "
+            "camera's field of view is. If the labels are other files, name them with data.masks."
+        )
+
+
 def check_first_row(
     table: Table, values: Collection[int], ignored: set[Key], findings: Findings
 ) -> None:

@@ -252,6 +252,7 @@ class UserFolder(SegmentationSource):
             findings.note(f"Images are held out with data.split_seed={plan.seed}.")
         if not findings.problems:
             doubts.check_learnable(parts, present, labels, self.root, findings)
+            doubts.check_field_of_view(parts.get("train", []), findings)
             groups.warn_of_shared_groups(parts, made, group, self.root, findings)
         if findings.problems:  # check-data still counts and draws the other pairs
             parts = _sound_parts(parts, findings)
