@@ -69,7 +69,7 @@ def run(tmp_path_factory):
             model={"name": "segnet_basic", "width": 0.125},
             data={"name": "low_byte", "root": root},
             optim={"name": "adam", "lr": 0.01},
-            trainer={"max_steps": 40, "batch_size": 4, "device": "cpu", "workers": 0},
+            trainer={"max_steps": 120, "batch_size": 4, "device": "cpu", "workers": 0},
             run_dir=root / "run",
         )
 

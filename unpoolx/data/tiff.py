@@ -17,7 +17,7 @@ from unpoolx.errors import UserError
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
-_DAMAGE = (RuntimeError, IndexError, KeyError, TypeError, ZeroDivisionError)
+_DAMAGE = (tifffile.TiffFileError, RuntimeError, LookupError, TypeError, ZeroDivisionError)
 
 
 class _Series(NamedTuple):
