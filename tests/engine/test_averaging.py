@@ -78,6 +78,14 @@ def test_the_average_is_validated_and_resumes_to_the_same_bits(
     assert metrics(broken)["history"] == metrics(whole)["history"]
 
 
+def test_the_average_starts_from_the_first_stage(tiny_keys, tmp_path):
+    tiny_keys["trainer"] |= {"max_steps": 1, "ema": 0.9, "batch_norm": "frozen"}
+    first = {"optim": {"lr": 0.1}, "trainer": {"batch_norm": "recompute"}}
+    unpoolx.train(**tiny_keys, optim={"lr": 0}, first_stage=first, run_dir=tmp_path)
+    second, first = (torch.load(run / "last.pt") for run in (tmp_path, tmp_path / "first_stage"))
+    torch.testing.assert_close(second["weights"], first["weights"])
+
+
 def test_averaging_may_end_when_a_run_is_resumed(train, tmp_path):
     plain = train(tmp_path / "plain", *RUN, "trainer.ema=null")
     run = train(tmp_path / "run", *RUN, "trainer.max_minutes=1e-9")

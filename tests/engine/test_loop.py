@@ -45,6 +45,13 @@ def test_batch_norm_statistics_fit_the_saved_weights_after_one_step(train, tmp_p
     torch.testing.assert_close(block.norm.norm.running_var, variance, rtol=1e-3, atol=0)
 
 
+@pytest.mark.parametrize(("crop", "batches"), [("[16,16]", 7), ("null", 3)])
+def test_statistics_of_crops_may_take_more_than_an_epoch(train, tmp_path, crop, batches):
+    keys = ["trainer.max_steps=1", "trainer.batch_norm_batches=7", f"augment.crop={crop}"]
+    model = unpoolx.load(train(tmp_path, *keys))
+    assert model.encoder[0].blocks[0].norm.norm.num_batches_tracked == batches
+
+
 def test_running_statistics_forget_their_initial_values_at_once(train, tmp_path):
     still = ["augment=none", "trainer.batch_size=10", "trainer.max_steps=2", "optim.lr=0"]
     running = unpoolx.load(train(tmp_path / "a", *still, "trainer.batch_norm=running"))

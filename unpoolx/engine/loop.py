@@ -90,6 +90,8 @@ class Trainer:
         self.logger = Logger(
             folder, progress, self.steps, self.task.monitor, self.world.is_main, settings.patience
         )
+        if self.average and not progress.step:
+            self.average.restart()  # a first stage has replaced the weights since
         remaining = range(progress.step, self.steps)
         loader = self._batches(remaining, progress.samples, settings.accumulate).load(
             self.workers, pin=self.world.device.type == "cuda"
@@ -213,8 +215,10 @@ class Trainer:
         if settings.batch_norm == "recompute":
             epoch = math.ceil(self.task.training_size() / settings.batch_size)
             count = settings.batch_norm_batches or epoch
+            if not self.task.crops_at_random:  # more would only repeat the images
+                count = min(count, epoch)
             # The stream's first batches, every time, so that validations differ by weights alone.
-            loader = self._batches(range(step, step + min(count, epoch)), 0).load(self.workers)
+            loader = self._batches(range(step, step + count), 0).load(self.workers)
             self._seed_step()
             with closing(loader), batch_norm.recomputing(self.model):
                 for (batch,) in loader:

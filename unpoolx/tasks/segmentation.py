@@ -89,6 +89,7 @@ class Segmentation(Task):
         self.weighting, self.enet_constant = class_weights, enet_constant
         self.scores_boundaries, self.scores_images = boundary_f1, False
         self.augment = parse(Augmentation, "augment", augment or {})
+        self.crops_at_random = self.augment.crop is not None
         self.num_classes = len(source.class_names)
         self.weights = torch.ones(self.num_classes)
         self.loss, self.loss_weights = loss, loss_weights

@@ -24,6 +24,7 @@ class Task(ABC):
 
     monitor: str  # the validation score that chooses best.pt
     higher_is_better: ClassVar[bool]
+    crops_at_random = False  # so that an epoch shows only a part of each image
 
     def __init__(self, source: Source) -> None:
         self.source = source
