@@ -1,12 +1,12 @@
 """ENet: Paszke, Chaurasia, Kim and Culurciello, arXiv 1606.02147.
 
 Follows the authors' Torch code (e-lab/ENet-training), whose decoder has ReLU and no dropout where
-the paper's has PReLU and dropout. The input is RGB in [0, 1] as it comes. Departures:
+the paper's has PReLU and dropout; their released model has PReLU and no dropout. The input is RGB
+in [0, 1] as it comes. Departures:
 - Their sides must be multiples of 8. Here other sizes are padded to one and the logits cropped.
 - They count void as a class. Here it has no output, so CamVid has 11 where theirs has 12.
 - The first block pools three of any other number of bands, so that its width stays the paper's.
 - Channel dropout rescales in training rather than in testing.
-- BatchNorm's scales start at 1, and theirs uniform on (0, 1).
 - Their first stage shrinks the labels to an eighth. Here its logits are enlarged.
 """
 
@@ -102,13 +102,13 @@ def downsampling(before: int, channels: int, dropout: float, decoder: str) -> Re
     )
 
 
-def upsampling(before: int, channels: int, decoder: str) -> Residual:
+def upsampling(before: int, channels: int, decoder: str, prelu: bool = False) -> Residual:
     """Doubles the size. The decoder, in the paper max unpooling, takes a pooling's switches."""
     inner = channels // 4
     project = nn.Conv2d(before, inner, 1, bias=False)
     middle = nn.ConvTranspose2d(inner, inner, 3, stride=2, padding=1, output_padding=1)
     return Residual(
-        branch(project, middle, channels, dropout=0, prelu=False),
+        branch(project, middle, channels, dropout=0, prelu=prelu),
         shortcut={
             "shortcut": nn.Conv2d(before, channels, 1, bias=False),
             "shortcut_norm": norm_act(channels, EPS),
@@ -122,8 +122,9 @@ class ENet(Model):
     """Table 1. `dropout` is that of stages 2 and 3; stage 1 has a tenth of it.
 
     `encoder_only` is the network of the first training stage: a 1x1 classifier on stage 3, each of
-    whose logits fills its 8x8 block. `init` is "torch", the layers' defaults, or "smooth", which
-    is ours and converges faster.
+    whose logits fills its 8x8 block. `init` is "torch", PyTorch's defaults; "torch7", the authors';
+    or "smooth", which is ours and converges faster. `decoder_activation` is "relu", unless it is
+    "prelu".
     """
 
     def __init__(
@@ -135,13 +136,17 @@ class ENet(Model):
         encoder_only: bool = False,
         init: str = "torch",
         in_channels: int = 3,
+        decoder_activation: str | None = None,
     ) -> None:
         super().__init__()
         check_classes(num_classes)
         check_bands(in_channels)
         check_dropout(dropout)
         check_flag("encoder_only", encoder_only)
-        check_choice("init", init, ("torch", "smooth"))
+        check_choice("init", init, ("torch", "torch7", "smooth"))
+        if decoder_activation is not None:
+            check_choice("decoder_activation", decoder_activation, ("relu", "prelu"))
+        prelu = decoder_activation == "prelu"
         narrow, medium, wide = (max(4, scaled(channels, width)) for channels in (16, 64, 128))
         self.encoder_only = encoder_only
         self.initial = Initial(narrow, in_channels)
@@ -153,13 +158,15 @@ class ENet(Model):
         if encoder_only:
             self.encoder_classifier = nn.Conv2d(wide, num_classes, 1)
         else:
-            self.up4 = upsampling(wide, medium, decoder)
-            self.stage4 = Sequential(*(regular(medium, prelu=False) for _ in range(2)))
-            self.up5 = upsampling(medium, narrow, decoder)
-            self.stage5 = regular(narrow, prelu=False)
+            self.up4 = upsampling(wide, medium, decoder, prelu)
+            self.stage4 = Sequential(*(regular(medium, prelu=prelu) for _ in range(2)))
+            self.up5 = upsampling(medium, narrow, decoder, prelu)
+            self.stage5 = regular(narrow, prelu=prelu)
             self.classifier = accelerate(nn.ConvTranspose2d(narrow, num_classes, 2, stride=2))
         if init == "smooth":
             self._init_smooth()
+        elif init == "torch7":
+            self._init_torch7()
 
     def forward(self, image: Tensor) -> Tensor:
         check_images(image)
@@ -173,6 +180,17 @@ class ENet(Model):
         x = self.stage4(self.up4(x, *where2))
         x = self.stage5(self.up5(x, *where1))
         return crop_to(self.classifier(x), image)
+
+    def _init_torch7(self) -> None:
+        """Where Torch7's defaults are not PyTorch's. A `decoder` keeps its own start."""
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.BatchNorm2d) and not {"decoder", "pool"} & {*name.split(".")}:
+                nn.init.uniform_(layer.weight)
+        if not self.encoder_only:
+            # PyTorch takes a transposed convolution's outputs for its fan-in.
+            bound = self.classifier.weight[:, 0].numel() ** -0.5
+            for parameter in self.classifier.parameters():
+                nn.init.uniform_(parameter, -bound, bound)
 
     @torch.no_grad()
     def _init_smooth(self) -> None:

@@ -32,10 +32,11 @@ OTHER_NUMBERS = {
 # Keys whose default, null or auto, does not show that they take no number.
 NOT_NUMBERS = {
     *("checkpoint", "input", "out", "run_dir", "resume", "init", "first_stage", "note", "device"),
-    *("split", "splits", "sheet", "pretrained", "trainer.device", "trainer.precision"),
+    *("split", "splits", "sheet", "pretrained", "source", "trainer.device", "trainer.precision"),
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
     *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
+    "model.decoder_activation",
 }
 
 

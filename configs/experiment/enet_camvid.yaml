@@ -1,11 +1,11 @@
 # @package _global_
 # ENet on CamVid, by the authors' code (e-lab/ENet-training): the encoder on labels at an eighth of
-# the size, then the whole network. first_stage=null trains in one stage. Not run in full.
-# Differs: that code trains a void class, chooses its checkpoints on the test loss, drops an epoch's
-# last partial batch and starts BatchNorm's scales uniform on (0, 1). At each milestone it
-# multiplies the rate by 1e-7, where its help text and this have 0.1. Here the second stage starts
-# from the first one's last step. The authors' released model has PReLU in its decoder, where
-# their later code and this have ReLU.
+# the size, then the whole network. first_stage=null trains in one stage. The decoder has PReLU, as
+# in the paper and the released model; their later code has ReLU.
+# Differs: that code trains a void class in its second stage, chooses its checkpoints on the test
+# loss, and skips each list's first image and an epoch's last partial batch. Its dropout scales in
+# testing. At each milestone it multiplies the rate by 1e-7, where its help text and this have 0.1.
+# Here the second stage starts from the first one's last step.
 defaults:
   - override /data: camvid
   - override /augment: none
@@ -13,6 +13,9 @@ defaults:
   - override /schedule: step
   - override /model: enet
 
+model:
+  init: torch7
+  decoder_activation: prelu
 task:
   class_weights: enet
   enet_constant: 1.02

@@ -27,6 +27,7 @@ COMMANDS = {
     "predict": "segment images, stacks, maps and videos, or reconstruct images",
     "render": "draw a generator's object from one view, or as a turntable",
     "export": "write a model as ONNX, or as a torch.export program",
+    "import": "turn the Torch7 model that ENet's authors released into a checkpoint",
     "check-data": "check a segmentation data set, and count its classes",
     "visualize": "project a layer's strongest activations back to pixels",
 }

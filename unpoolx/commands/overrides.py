@@ -14,7 +14,7 @@ from unpoolx.api.config import adapt, quote
 from unpoolx.engine.interpolation import escape
 
 OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image"}
-PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained"}
+PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained", "source"}
 PATH_KEYS |= {"images", "masks", "group"}  # patterns of paths
 NAME_LISTS = {"classes", "ignore"}
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".json")

@@ -170,6 +170,8 @@ def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
     if model.task != "generation":
         facts["image"] = interface.describe_image()
     names = {"model": model.name, "task": model.task, "data": saved["data"]["name"]}
+    if "terms" in saved:
+        names["terms"] = str(saved["terms"])
     return names | {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
 
 

@@ -22,6 +22,7 @@ from unpoolx.models.registry import Model
 
 FORMAT = "unpoolx"
 FORMAT_VERSION = 1
+TERMS = "terms_of_use"
 
 Checkpoint = dict[str, Any]
 
@@ -41,7 +42,12 @@ def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
             "class_colours": [[*map(int, each)] for each in getattr(source, "class_colours", ())],
             "bands": bands and bands._asdict(),
         },
-    }
+    } | ({"terms": vars(model)[TERMS]} if TERMS in vars(model) else {})
+
+
+def terms_of(checkpoint: Checkpoint) -> dict[str, str]:
+    """The attribute in which a model carries its weights' terms on to its own checkpoints."""
+    return {TERMS: checkpoint["terms"]} if "terms" in checkpoint else {}
 
 
 def bands_of(checkpoint: Checkpoint) -> Bands | None:
@@ -159,6 +165,7 @@ def build_model(checkpoint: Checkpoint) -> Model:
         model = models.create(checkpoint["model"]["name"], **arguments)
     load_weights(model, checkpoint)
     model.class_names = list(checkpoint["data"].get("class_names", ()))
+    vars(model).update(terms_of(checkpoint))
     return model.float().eval()
 
 

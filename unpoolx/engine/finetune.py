@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.engine.checkpoint import Checkpoint, terms_of
 from unpoolx.errors import UserError
 from unpoolx.models.normalise import adapted_filters, reverses_bands
 from unpoolx.models.registry import Model
@@ -24,6 +24,7 @@ def start_from(model: Model, checkpoint: Checkpoint) -> str:
             f"{theirs['arguments']}; choose that model and width."
         )
     model.load_state_dict(kept, strict=False)
+    vars(model).update(terms_of(checkpoint))
     note = "".join(f" {_layer(key)} was adapted to the images' bands." for key in adapted)
     if not fresh:
         return f"All layers were loaded.{note}"

@@ -147,12 +147,13 @@ def _new_trainer(config: Config, world: World) -> Trainer:
 
 
 def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
-    """Weights go with the preprocessing and the encoder that they had, and replace VGG's."""
+    """Weights go with the preprocessing, encoder and activation they had, and replace VGG's."""
     ours, theirs = config["model"], start["model"]["arguments"]
-    if theirs.get("preprocessing") is None or "preprocessing" not in ours:
-        return config
-    changes = {key: ours.get(key) or theirs.get(key) for key in ("preprocessing", "encoder")}
-    changes["pretrained"] = None
+    keys, changes = ["decoder_activation"], dict[str, object]()
+    if theirs.get("preprocessing") is not None and "preprocessing" in ours:
+        keys += ["preprocessing", "encoder"]
+        changes["pretrained"] = None
+    changes |= {key: ours.get(key) or theirs.get(key) for key in keys}
     return config | {"model": {key: changes.get(key, old) for key, old in ours.items()}}
 
 

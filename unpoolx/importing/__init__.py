@@ -1,0 +1,1 @@
+"""Weights that other programs wrote, as checkpoints of ours."""
