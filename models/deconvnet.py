@@ -22,6 +22,11 @@ from unpoolx.errors import UserError
 from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
+from unpoolx.models.identity_start import (
+    start_as_identity,
+    start_decoder_as_identity,
+    starts_as_identity,
+)
 from unpoolx.models.modes import evaluating
 from unpoolx.models.preprocess import Preprocess
 from unpoolx.models.registry import Model
@@ -58,6 +63,7 @@ class DeconvNet(Model):
         fc_channels: int = 4096,
         preprocessing: str | None = None,
         in_channels: int = 3,
+        init: str = "paper",
     ) -> None:
         super().__init__()
         check_classes(num_classes)
@@ -72,6 +78,11 @@ class DeconvNet(Model):
         self.deconv_fc6_norm = caffe_norm(deepest)
         self.decoder = vgg_decoder(DECODER, decoder, width, _conv)
         self.classifier = accelerate(_conv(scaled(64, width), num_classes, 1))
+        if starts_as_identity(init):
+            start_decoder_as_identity(self.decoder)
+            start_as_identity(self.fc7.conv)
+            # A random projection is roughly undone by its transpose.
+            self.deconv_fc6.weight.detach().copy_(self.fc6.conv.weight.detach())
 
     def forward(self, image: Tensor) -> Tensor:
         x, levels = self.preprocess(image), []

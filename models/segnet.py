@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import he_conv, scaled
+from unpoolx.models.identity_start import start_decoder_as_identity, starts_as_identity
 from unpoolx.models.preprocess import Preprocess
 from unpoolx.models.registry import Model
 from unpoolx.models.vgg import vgg_decoder, vgg_encoder
@@ -32,6 +33,7 @@ class SegNet(Model):
         dropout: float = 0.0,
         preprocessing: str | None = None,
         in_channels: int = 3,
+        init: str = "paper",
     ) -> None:
         super().__init__()
         check_classes(num_classes)
@@ -41,6 +43,8 @@ class SegNet(Model):
         self.decoder = vgg_decoder(DECODER, decoder, width)
         self.classifier = accelerate(he_conv(scaled(64, width), num_classes, 3))
         add_central_dropout(self.encoder, self.decoder, dropout)
+        if starts_as_identity(init):
+            start_decoder_as_identity(self.decoder)
 
     def forward(self, image: Tensor) -> Tensor:
         x, levels = self.preprocess(image), []

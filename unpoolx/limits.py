@@ -28,6 +28,7 @@ LIMITS: dict[str, dict[str, int]] = {
         "trainer.patience": 10**9,
         "trainer.log_every": 10**9,
         "trainer.batch_norm_batches": 10**9,
+        "trainer.calibrate_batches": 10**9,
         "task.size": MAX_SIDE,
         "task.tile": MAX_SIDE,
         "task.crop_size": MAX_SIDE,

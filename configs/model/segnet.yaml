@@ -5,3 +5,4 @@ model:
   dropout: 0.0 # after the three deepest encoder and decoder stages
   pretrained: null # VGG-16 for the encoder: vgg16, vgg16_bn, a torchvision weights name or a file
   preprocessing: null # default: that of the pretrained weights, or else the paper's
+  init: paper # or identity: the decoder starts by handing on a pretrained encoder's features

@@ -10,6 +10,9 @@ from torch import nn
 from torchvision.models.vgg import cfgs, make_layers
 from torchvision.transforms.functional import normalize
 
+from unpoolx import load
+from unpoolx.engine.batch_norm import calibrating
+from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models import create
 
@@ -231,3 +234,48 @@ def test_unet_takes_vggs_encoder_and_keeps_it_when_fine_tuned(batch_norm, train,
     first = train(tmp_path / "first", *keys, f"model.pretrained={file}")
     tuned = train(tmp_path / "tuned", *keys, f"init={first}")
     assert torch.load(tuned / "best.pt")["model"]["arguments"]["encoder"] == "vgg16"
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("name", ["segnet", "deconvnet"])
+@pytest.mark.filterwarnings("ignore:fc6 and fc7")
+def test_a_calibrated_encoder_gives_vggs_features_in_training_mode(name, batch_norm, tmp_path):
+    vgg, image = narrow_vgg(batch_norm), torch.rand(4, 3, 64, 96)
+    model = create(name, width=WIDTH, pretrained=saved(vgg.state_dict(), tmp_path / "vgg.pth"))
+    with torch.no_grad(), calibrating(model.eval().encoder, World(torch.device("cpu"))):
+        model(image)
+    expected = vgg.features(imagenet(image))
+    close = {"rtol": 0, "atol": 0.002 * expected.max().item()}
+    torch.testing.assert_close(features(model, image), expected, **close)
+    x = model.train().preprocess(image)
+    for down in model.encoder:
+        x, _ = down(x)
+    torch.testing.assert_close(x, expected, **close)
+
+
+def test_a_run_calibrates_pretrained_weights_and_no_others(train, tmp_path):
+    def first_scales(folder, *keys):
+        own = ["model=segnet", f"model.width={WIDTH}", "optim.lr=1e-9", "trainer.max_steps=1"]
+        run = train(tmp_path / folder, *own, "trainer.ema=0.9", *keys)
+        return load(run).encoder[0].blocks[0].norm.norm.weight
+
+    start = f"model.pretrained={saved(narrow_vgg().state_dict(), tmp_path / 'vgg.pth')}"
+    calibrated = first_scales("a", start, "trainer.calibrate_batches=2")
+    assert (calibrated - 1).abs().max() > 0.2
+    torch.testing.assert_close(first_scales("b", start), torch.ones(4))
+    again = first_scales("c", start, "trainer.calibrate_batches=1", f"init={tmp_path / 'a'}")
+    torch.testing.assert_close(again, calibrated)
+
+
+def test_an_identity_start_blurs_after_unpooling_and_sums_surplus_channels():
+    def decoder(init):
+        torch.manual_seed(0)
+        return create("segnet", width=1 / 64, init=init).decoder[3].blocks  # 2, 2 and 1 channels
+
+    first, second = (
+        ours.conv.weight - 0.1 * random.conv.weight
+        for ours, random in zip(decoder("identity"), decoder("paper"), strict=True)
+    )
+    blur = torch.tensor([[1.0, 2, 1], [2, 4, 2], [1, 2, 1]]) / 4
+    torch.testing.assert_close(first, torch.eye(2)[..., None, None] * blur)
+    torch.testing.assert_close(second, (blur == 1).float().expand(1, 2, 3, 3))

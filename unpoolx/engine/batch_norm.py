@@ -1,9 +1,10 @@
 """Keeping BatchNorm's statistics true to the weights that they are saved with."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from unpoolx.engine.world import World
 
@@ -44,6 +45,35 @@ def recomputing(model: nn.Module) -> Iterator[None]:
     for layer in layers:
         layer.momentum = MOMENTUM
     model.eval()
+
+
+@contextmanager
+def calibrating(model: nn.Module, world: World) -> Iterator[None]:
+    """Make training mode compute what eval mode does, on the forward passes made inside.
+
+    Each layer takes the statistics of its input, and the scale and shift that make up for them.
+    """
+    seen: dict[BatchNorm, list[Tensor]] = {layer: [] for layer in norm_layers(model)}
+
+    def note(layer: BatchNorm, inputs: tuple[Tensor]) -> None:
+        channels = inputs[0].transpose(0, 1).flatten(1).float()
+        seen[layer].append(torch.stack(torch.var_mean(channels, 1, correction=0)))
+
+    with ExitStack() as hooks:
+        for layer in seen:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield
+    for layer, batches in seen.items():
+        if not batches or layer.running_mean is None or layer.running_var is None:
+            continue
+        moments = torch.stack(batches).mean(0)  # training mode sees each batch's own variance
+        world.average_(moments)
+        variance, mean = moments
+        gain = layer.weight * (layer.running_var + layer.eps).rsqrt()
+        layer.bias.add_(gain * (mean - layer.running_mean))
+        layer.weight.copy_(gain * (variance + layer.eps).sqrt())
+        layer.running_mean.copy_(mean)
+        layer.running_var.copy_(variance)
 
 
 def share_statistics(model: nn.Module, world: World) -> None:

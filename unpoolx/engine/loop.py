@@ -75,6 +75,19 @@ class Trainer:
             print(f"Warning: the training samples have changed, from {before} to {now}.")
         self.progress.epoch_size = now
 
+    @torch.no_grad()
+    def calibrate(self) -> None:
+        """Keep a pretrained encoder's features, which BatchNorm would change in training mode."""
+        if not (count := self.settings.calibrate_batches):
+            return
+        encoder = getattr(self.model.eval(), "encoder", self.model)
+        loader = self._batches(range(count), 0).load(0)
+        with batch_norm.calibrating(encoder, self.world):
+            for (batch,) in loader:
+                self.train_step.forward(self.model, batch)
+        if self.average:
+            self.average.restart()
+
     @property
     def has_stalled(self) -> bool:
         return self.progress.has_stalled(self.settings.patience)

@@ -31,6 +31,7 @@ class TrainerSettings:
     compile: bool | str = "auto"
     ema: float | None = None
     patience: int | None = None
+    calibrate_batches: int | None = None
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})

@@ -143,7 +143,10 @@ def _new_trainer(config: Config, world: World) -> Trainer:
     model = build_model(_expecting_input_of(start, config) if start else config, task)
     if start and not config["first_stage"]:
         print(f"Starting from {config['init']}. {start_from(model, start)}")
-    return Trainer(config, task, model, world)
+    trainer = Trainer(config, task, model, world)
+    if config["model"].get("pretrained") and not start and not config["first_stage"]:
+        trainer.calibrate()
+    return trainer
 
 
 def _expecting_input_of(start: Checkpoint, config: Config) -> Config:

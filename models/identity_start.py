@@ -1,0 +1,37 @@
+"""A start for the decoders of SegNet and DeconvNet that hands on what a pretrained encoder finds.
+
+Thirteen random layers scramble the encoder's features, and a short run spends most of its steps
+undoing that. Here each layer starts near the identity, so the classifier sees them from step one.
+"""
+
+import torch
+from torch import nn
+
+from unpoolx.checks import check_choice
+from unpoolx.models.blocks import ConvBlock
+
+RANDOM_SHARE = 0.1  # of the random weights is kept
+
+
+def starts_as_identity(init: str) -> bool:
+    check_choice("init", init, ("paper", "identity"))
+    return init == "identity"
+
+
+@torch.no_grad()
+def start_as_identity(conv: nn.Conv2d, blur: bool = False) -> None:
+    """Each output is its own input, and surplus inputs are added in."""
+    taps = torch.tensor([0.5, 1, 0.5]) if blur else torch.ones(1)
+    margin = (conv.kernel_size[0] - len(taps)) // 2
+    kernel = nn.functional.pad(taps.outer(taps), [margin] * 4)
+    inputs = torch.arange(conv.in_channels)
+    conv.weight.mul_(RANDOM_SHARE)
+    conv.weight[inputs % conv.out_channels, inputs] += kernel
+
+
+def start_decoder_as_identity(decoder: nn.ModuleList) -> None:
+    """A stage's first convolution blurs, to fill the gaps that unpooling leaves."""
+    for stage in decoder:
+        blocks = [each for each in stage.modules() if isinstance(each, ConvBlock)]
+        for block in blocks:
+            start_as_identity(block.conv, blur=block is blocks[0])
