@@ -3,6 +3,7 @@
 import json
 import statistics
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +16,40 @@ def result_file(kind: str, data: str) -> Path:
     return RESULTS / f"baselines_{kind}_{data}.json"
 
 
-def block(kind: str, data: str, table: Callable[[dict[str, Any]], str]) -> str:
+def dice(scores: dict[str, Any]) -> float:
+    found = [each["dice"] for each in scores["classes"][1:] if each["dice"] is not None]
+    return 100 * statistics.fmean(found)
+
+
+def mean_and_spread(values: list[float]) -> str:
+    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.1f}{spread}"
+
+
+def cells(runs: list[dict[str, Any]]) -> list[str]:
+    first = runs[0]
+    return [
+        first["model"],
+        *(mean_and_spread([dice(run[split]) for run in runs]) for split in ("val", "test")),
+        f"{first['parameters']:,}",
+        f"{first['steps']:,}",
+        f"{statistics.fmean(run['seconds'] for run in runs) / 60:.1f}",
+    ]
+
+
+def block(kind: str, data: str) -> str:
     if not (file := result_file(kind, data)).exists():
         return f"`{kind} data={data}`: not run."
     result = json.loads(file.read_text("utf-8"))
     where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
-    return f"`{kind} {result['keys']}`, on {where}:\n\n{table(result)}"
-
-
-def race_table(result: dict[str, Any]) -> str:
-    def dice(scores: dict[str, Any]) -> str:
-        found = [each["dice"] for each in scores["classes"][1:] if each["dice"] is not None]
-        return f"{100 * statistics.fmean(found):.1f}"
-
-    body = [
-        [
-            *(row["model"], dice(row["val"]), dice(row["test"]), f"{row['parameters']:,}"),
-            *(f"{row['lr']:g}", f"{row['steps']:,}", f"{row['seconds'] / 60:.1f}"),
-        ]
-        for row in result["rows"]
-    ]
-    header = ["Model", "Validation Dice %", "Test Dice %", "Parameters", "Rate", "Steps", "Minutes"]
-    return markdown_table(header, body)
+    body = [cells(list(runs)) for _, runs in groupby(result["rows"], lambda run: run["model"])]
+    header = ["Model", "Validation Dice %", "Test Dice %", "Parameters", "Steps", "Minutes"]
+    return f"`{kind} {result['keys']}`, on {where}:\n\n{markdown_table(header, body)}"
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
     "baseline_races": lambda: "\n\n".join(
-        block("race", data, race_table) for data in ("crackforest", "drosophila_vnc")
+        block("race", data) for data in ("crackforest", "drosophila_vnc")
     ),
-    "baseline_folds": lambda: block("folds", "crackforest", lambda result: result["text"]),
+    "baseline_folds": lambda: block("folds", "crackforest"),
 }

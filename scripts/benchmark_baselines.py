@@ -4,8 +4,9 @@
     python scripts/benchmark_baselines.py race data=crackforest     # U-Net, then the peer
     python scripts/benchmark_baselines.py folds data=crackforest    # and SegNet and ENet, 3 folds
 
-The peer trains in our loop, on the same samples, with the same loss, averaging and flips. In the
-race it gets the steps that fill the time which ours took; over folds all get the same steps.
+The peer trains in our loop, on the same samples, with the same loss, averaging and flips, but with
+AdamW: on its wide layers SOAP is slow. In the race it gets the steps that fill the time which ours
+took; over folds all get the same steps.
 Other key=value arguments go to every run, and all but data.root are recorded with the result.
 """
 
@@ -32,15 +33,22 @@ from unpoolx.files import write_json
 
 RECIPE = ["experiment=small_set", "trainer.device=cpu"]
 PEER = "resnet18_unet"
+PEER_OPTIMISER = ["optim=adamw", "optim.lr=0.001"]
+FOLDS = 3
 PROBE_STEPS = 100
+UNFINISHED = "A run is not finished, so nothing is recorded. Repeat this command to go on."
+
+
+def read(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_text("utf-8"))
 
 
 def train(folder: Path, *keys: str) -> dict[str, Any]:
     started = (folder / "config.yaml").exists()
     run_command("train", [f"resume={folder}"] if started else [*RECIPE, *keys, f"run_dir={folder}"])
-    metrics = json.loads((folder / "metrics.json").read_text("utf-8"))
+    metrics = read(folder / "metrics.json")
     if not is_finished(metrics):
-        sys.exit("The run is not finished, so nothing is recorded. Repeat this command to go on.")
+        sys.exit(UNFINISHED)
     return metrics
 
 
@@ -63,34 +71,42 @@ def fitting_length(keys: list[str], seconds: float, validations: int) -> list[st
     return [f"trainer.max_steps={every * validations}", f"trainer.validate_every={every}"]
 
 
-def entry(folder: Path, metrics: dict[str, Any]) -> dict[str, Any]:
-    model = unpoolx.load(folder)
+def entry(folder: Path, test: dict[str, Any]) -> dict[str, Any]:
+    model, metrics = unpoolx.load(folder), read(folder / "metrics.json")
     config = checkpoint.read(folder / "last.pt")["training"]["config"]
     return {
         "model": model.name,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "optimiser": config["optim"]["name"],
         "lr": config["optim"]["lr"],
         "steps": metrics["step"],
         "seconds": metrics["seconds"],
         "val": metrics["best"],
-        "test": unpoolx.evaluate(folder, boundary_f1=False, device="cpu"),
+        "test": test,
     }
 
 
-def race(home: Path, keys: list[str], peer_lr: float) -> dict[str, Any]:
+def race(home: Path, keys: list[str]) -> list[dict[str, Any]]:
     ours = train(home / "unet", *keys)
-    keys = [*keys, f"model={PEER}", f"optim.lr={peer_lr}"]
+    keys = [*keys, f"model={PEER}", *PEER_OPTIMISER]
     if not (home / PEER / "config.yaml").exists():
         keys += fitting_length(keys, ours["seconds"], len(ours["history"]))
-    theirs = train(home / PEER, *keys)
-    return {"rows": [entry(home / "unet", ours), entry(home / PEER, theirs)]}
+    train(home / PEER, *keys)
+    runs = home / "unet", home / PEER
+    return [entry(run, unpoolx.evaluate(run, boundary_f1=False, device="cpu")) for run in runs]
 
 
-def folds(home: Path, keys: list[str]) -> dict[str, Any]:
-    own = [f"models=[unet,segnet,enet,{PEER}]", "data.folds=3", "show_inputs=false"]
-    run_command("compare", [*RECIPE, *own, *keys, f"run_dir={home}"])
-    text = (home / "comparison.md").read_text("utf-8").partition("\n")[2]
-    return {"text": text.strip()} | json.loads((home / "comparison.json").read_text("utf-8"))
+def folds(home: Path, keys: list[str]) -> list[dict[str, Any]]:
+    tables = {"ours": ["models=[unet,segnet,enet]"], "peer": [f"models=[{PEER}]", *PEER_OPTIMISER]}
+    runs = []
+    for name, own in tables.items():
+        run_command(
+            "compare", [*RECIPE, f"data.folds={FOLDS}", *keys, *own, f"run_dir={home / name}"]
+        )
+        if not (home / name / "comparison.json").exists():
+            sys.exit(UNFINISHED)
+        runs += sorted((home / name).glob("*/*/fold_*/seed_*"))
+    return [entry(run, read(run / "test_scores.json")) for run in runs]
 
 
 def main() -> None:
@@ -98,15 +114,14 @@ def main() -> None:
     parser.add_argument("kind", choices=["race", "folds"])
     parser.add_argument("keys", nargs="*", metavar="key=value")
     parser.add_argument("--run-dir", type=Path, help="default: runs/KIND_DATA; it is resumed")
-    parser.add_argument("--peer-lr", type=float, default=0.001, help="in the race")
     parser.add_argument("--out", type=Path, help="default: in results/, and the model zoo")
     arguments = parser.parse_intermixed_args()
     kind, keys, about = arguments.kind, arguments.keys, setting()
     data = compose("compare", prepare("compare", [*RECIPE, *keys])).data.name
     home = arguments.run_dir or Path("runs", f"{kind}_{data}")
-    result = race(home, keys, arguments.peer_lr) if kind == "race" else folds(home, keys)
+    rows = (race if kind == "race" else folds)(home, keys)
     about["keys"] = " ".join(key for key in keys if not key.startswith("data.root="))
-    write_json(out := arguments.out or result_file(kind, data), about | result)
+    write_json(out := arguments.out or result_file(kind, data), about | {"rows": rows})
     if arguments.out is None:
         zoo_page.write()
     print(f"Recorded in {out}")

@@ -4,7 +4,7 @@
 # augment.rotate=15 augment.vertical_flip=false task.flips=horizontal.
 defaults:
   - override /augment: standard
-  - override /optim: adamw
+  - override /optim: soap # it learns thin and rare classes several times sooner than AdamW
   - override /schedule: cosine
   - override /model: unet # per_model/ narrows it and SegNet
 
@@ -26,9 +26,9 @@ optim:
   lr: 0.003
   weight_decay: 0.05
 trainer:
-  max_steps: 3000
+  max_steps: 1500
   batch_size: 6
-  ema: 0.995
-  validate_every: 600
+  ema: 0.99
+  validate_every: 500
   eval_batch_size: 1
   batch_norm_batches: 20
