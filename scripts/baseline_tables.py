@@ -42,6 +42,7 @@ def block(kind: str, data: str) -> str:
         return f"`{kind} data={data}`: not run."
     result = json.loads(file.read_text("utf-8"))
     where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
+    where += ", with other work running" if result.get("busy_machine") else ""
     body = [cells(list(runs)) for _, runs in groupby(result["rows"], lambda run: run["model"])]
     header = ["Model", "Validation Dice %", "Test Dice %", "Parameters", "Steps", "Minutes"]
     return f"`{kind} {result['keys']}`, on {where}:\n\n{markdown_table(header, body)}"

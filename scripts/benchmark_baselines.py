@@ -115,13 +115,14 @@ def main() -> None:
     parser.add_argument("keys", nargs="*", metavar="key=value")
     parser.add_argument("--run-dir", type=Path, help="default: runs/KIND_DATA; it is resumed")
     parser.add_argument("--out", type=Path, help="default: in results/, and the model zoo")
+    parser.add_argument("--busy", action="store_true", help="record that other work was running")
     arguments = parser.parse_intermixed_args()
     kind, keys, about = arguments.kind, arguments.keys, setting()
     data = compose("compare", prepare("compare", [*RECIPE, *keys])).data.name
     home = arguments.run_dir or Path("runs", f"{kind}_{data}")
     rows = (race if kind == "race" else folds)(home, keys)
     about["keys"] = " ".join(key for key in keys if not key.startswith("data.root="))
-    write_json(out := arguments.out or result_file(kind, data), about | {"rows": rows})
+    write_json(out := arguments.out or result_file(kind, data), about | {"busy_machine": arguments.busy, "rows": rows})
     if arguments.out is None:
         zoo_page.write()
     print(f"Recorded in {out}")

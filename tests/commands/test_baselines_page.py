@@ -40,7 +40,7 @@ def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch):
     make_folder("cracks")
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
     block = PAGE.read_text("utf-8").split("```")[1].removeprefix("sh\n").replace("\\\n", "")
-    more = {"train": SHORT, "compare": [*SHORT, "data.fold=4"]}
+    more = {"train": SHORT, "compare": [*SHORT, "data.fold=2"]}
     for _, command, *keys in map(shlex.split, block.splitlines()):
         run_command(command, [*keys, *more.get(command, ())])
 
