@@ -24,6 +24,7 @@ COMMANDS = {
     "train": "train a model, or resume a run",
     "eval": "score a checkpoint",
     "compare": "train several models or decoders over seeds or folds, and tabulate them",
+    "reproduce": "list the model zoo's rows, or run one and set its result beside ours",
     "predict": "segment images, stacks, maps and videos, or reconstruct images",
     "render": "draw a generator's object from one view, or as a turntable",
     "export": "write a model as ONNX, or as a torch.export program",
@@ -54,6 +55,9 @@ def run_command(name: str, arguments: list[str] | None = None, **hooks: object) 
         argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     overrides = arguments
     try:
+        if name == "reproduce":  # it has no config of its own, and runs train or compare
+            import_for_good("unpoolx.commands.reproduce").main(arguments)
+            return
         overrides = prepare(module, arguments)
         sys.argv = [argv[0], *overrides]
         job = functools.update_wrapper(functools.partial(_job, module, hooks), _job)

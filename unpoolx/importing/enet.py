@@ -98,7 +98,7 @@ def _our_layers(model: Model) -> list[tuple[str, nn.Module]]:
     """In the order of theirs, whose blocks have the branch, the shortcut and the activation."""
     blocks: dict[str, list[tuple[str, nn.Module]]] = {}
     for name, layer in model.named_modules():
-        if isinstance(layer, tuple(LAYERS.values())):
+        if any(isinstance(layer, kind) for kind in LAYERS.values()):
             blocks.setdefault(name.partition(".")[0], []).append((name, layer))
     for name in ("up4", "up5"):
         blocks[name].sort(key=lambda each: (".expand_norm.act" in each[0], ".shortcut" in each[0]))
@@ -112,7 +112,7 @@ def _fill(model: Model, network: object) -> None:
         if ours is None or theirs is None:
             raise _another(f"it has {'fewer' if ours else 'more'} layers")
         name, layer = ours
-        if not isinstance(layer, LAYERS.get(theirs.kind.rpartition(".")[2], ())):
+        if not issubclass(type(layer), LAYERS.get(theirs.kind.rpartition(".")[2], ())):
             raise _another(f"it has {theirs.kind[:40]!a} in place of {name}")
         if isinstance(layer, nn.Dropout2d):
             for tensor in before:  # Torch7 scales in testing, and PyTorch in training

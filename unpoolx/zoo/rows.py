@@ -1,16 +1,13 @@
 """The rows of the model zoo: how each is run, and the figures published for it."""
 
-import json
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from unpoolx.api.config import compose
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.resuming import changes_to_result
+from unpoolx.engine.run_folder import BEST, LAST
 
-ROOT = Path(__file__).resolve().parents[1]
-RESULTS = ROOT / "results" / "runs"
+AUTHORS_ENET = "imported ENet"
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,16 @@ class ZooRow:
     title: str
     command: str  # the overrides of train, or of compare if they name decoders
     published: dict[str, float] = field(default_factory=dict)
+    remark: str = ""  # follows the published figure of `score`
+    data: str = "camvid"
+    score: str = "miou"  # the one that stands for the row
+    by_paper: bool = False  # whether the recipe is the authors'
+    pretraining: str | None = None  # the other data that its first weights have seen
+    init: str | None = None  # what the user's init= must be: AUTHORS_ENET, or a run of that row
+    scored: str = BEST
+    samples: bool = False  # whether to score Monte Carlo sampling beside weight averaging
     ships: bool = False
+    replaced_by: str | None = None  # once that row is recorded, this one leaves the docs
 
     @property
     def overrides(self) -> list[str]:
@@ -34,6 +40,8 @@ class ZooRow:
         """Kept beside the result. They show a model's outputs, never a data set's images."""
         if self.compares:
             return ("outputs", "scores")
+        if self.section == "camvid":
+            return ("outputs", "confidence") if self.samples else ("outputs",)
         return ("view_interpolation", "class_interpolation") if self.section == "generator" else ()
 
     def config(self) -> Config:
@@ -47,21 +55,30 @@ class ZooRow:
             own = {key: own[key] for key in saved}
         if own["model"].get("pretrained") and saved["model"].get("pretrained"):
             own["model"]["pretrained"] = saved["model"]["pretrained"]
+        if self.init:
+            own["init"] = saved["init"] or self.init
         return changes_to_result(saved, own)
 
 
-def read_result(name: str) -> dict[str, Any] | None:
-    file = RESULTS / f"{name}.json"
-    return json.loads(file.read_text("utf-8")) if file.exists() else None
+ENET = {"class_accuracy": 0.683, "miou": 0.513}
 
-
+# In the order of the tables. A released name stays, so that its command goes on working.
 ROWS = {
-    "enet_camvid": ZooRow(
+    "segnet_camvid_partial": ZooRow(
         "camvid",
-        "ENet",
-        "experiment=own_enet_camvid",
-        {"class_accuracy": 0.683, "miou": 0.513},
-        ships=True,
+        "SegNet, partial run",
+        "experiment=own_segnet_camvid_partial",
+        pretraining="ImageNet",
+        replaced_by="segnet_camvid",
+    ),
+    "paper_segnet_basic_camvid": ZooRow(
+        "camvid",
+        "SegNet-Basic",
+        "experiment=segnet_basic_camvid",
+        {"global_accuracy": 0.828, "class_accuracy": 0.623, "miou": 0.463},
+        "; 47.7 in Table 1",
+        by_paper=True,
+        scored=LAST,  # the authors' solver never validates
     ),
     "segnet_basic_camvid": ZooRow(
         "camvid",
@@ -70,11 +87,14 @@ ROWS = {
         {"global_accuracy": 0.827, "class_accuracy": 0.620, "miou": 0.477, "boundary_f1": 0.358},
         ships=True,
     ),
-    "segnet_camvid_partial": ZooRow(
-        "camvid", "SegNet, partial run", "experiment=own_segnet_camvid_partial"
-    ),
+    "paper_enet_camvid": ZooRow("camvid", "ENet", "experiment=enet_camvid", ENET, by_paper=True),
+    "enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
     "deconvnet_camvid_partial": ZooRow(
-        "camvid", "DeconvNet, partial run", "experiment=own_deconvnet_camvid_partial"
+        "camvid",
+        "DeconvNet, partial run",
+        "experiment=own_deconvnet_camvid_partial",
+        pretraining="ImageNet",
+        replaced_by="deconvnet_camvid",
     ),
     "decoders_camvid": ZooRow(
         "decoders",
@@ -88,6 +108,8 @@ ROWS = {
             f"{pool}x{pool}",
             f"experiment=swwae_mnist_reconstruction model.pool={pool} "
             "decoders=[switch,zero,nearest,transpose] seeds=[0,1,2]",
+            data="mnist",
+            score="mse",
         )
         for pool in (2, 4, 8, 16)
     },
@@ -96,6 +118,8 @@ ROWS = {
             "labels",
             f"{labels} labels, {title}",
             f"experiment=swwae_mnist_{recipe} task.labels={labels}",
+            data="mnist",
+            score="error_rate",
         )
         for labels in (100, 1000)
         for recipe, title in (("semi", "with reconstruction"), ("labels_alone", "alone"))
@@ -106,9 +130,16 @@ ROWS = {
             f"{maps} map{'s' * (maps > 1)}, pool {pool}",
             f"experiment=conv_autoencoder_mnist model.maps={maps} model.pool={pool}",
             {"rmse": rmse},
+            data="mnist",
+            score="rmse",
+            by_paper=True,
         )
         for maps, pool, rmse in ((1, 4, 0.223), (3, 4, 0.196), (1, 2, 0.131))
     },
-    "generator_coil20": ZooRow("generator", "COIL-20", "model=generator data=coil20"),
-    "generator_toy_chairs": ZooRow("generator", "Generated chairs", "model=generator"),
+    "generator_coil20": ZooRow(
+        "generator", "COIL-20", "model=generator data=coil20", data="coil20", score="mse"
+    ),
+    "generator_toy_chairs": ZooRow(
+        "generator", "Generated chairs", "model=generator", data="toy_chairs", score="mse"
+    ),
 }

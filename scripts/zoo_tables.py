@@ -1,0 +1,122 @@
+"""The model zoo's tables of single runs, and its list of all runs."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import baseline_tables
+
+from unpoolx.comparison.markup import markdown_table
+from unpoolx.comparison.table import label, shown
+from unpoolx.zoo import records
+from unpoolx.zoo.records import NOT_RUN, Entry, Result, minutes, published, read_result, rows_of
+from unpoolx.zoo.rows import ROWS, ZooRow
+
+ROOT = Path(__file__).resolve().parents[1]
+SEGMENTATION = ("global_accuracy", "class_accuracy", "miou", "boundary_f1")
+BASELINES = {"nearest_view_mse": "MSE of the nearest view"}
+
+
+def cell(row: ZooRow, result: Result | None, score: str) -> str:
+    style = "mse" if score in BASELINES else score
+    ours = NOT_RUN if result is None else shown(style, result["scores"][score])
+    return f"{ours} ({published(row, score)})" if score in row.published else ours
+
+
+def score_table(rows: list[Entry], *scores: str) -> str:
+    body = [
+        [row.title, f"`{name}`", *(cell(row, result, score) for score in scores)]
+        for name, row, result in rows
+    ]
+    titles = [BASELINES.get(score) or label(score) for score in scores]
+    return markdown_table(["", "Name", *titles], body)
+
+
+def camvid_lines(rows: list[Entry], *scores: str) -> Iterator[list[str]]:
+    for name, row, result in rows:
+        about = [
+            "**the paper's**" if row.by_paper else "ours",
+            f"**{row.pretraining}**" if row.pretraining else "none",
+            f"`{name}`{' (ships)' * row.ships}",
+        ]
+        title = f"{row.title}, sampling" if row.samples else row.title
+        yield [title, *about, *(cell(row, result, score) for score in scores)]
+        if result and row.samples:
+            figures = (shown(score, result["weight_averaging"][score]) for score in scores)
+            yield [f"{row.title}, weight averaging", *about, *figures]
+
+
+def camvid_table(rows: list[Entry], *scores: str) -> str:
+    header = ["Network", "Recipe", "Pretraining", "Name", *map(label, scores)]
+    return markdown_table(header, list(camvid_lines(rows, *scores)))
+
+
+def headline_table() -> str:
+    rows = [each for each in rows_of("camvid") if each.result and not each.row.replaced_by]
+    return camvid_table(rows, "class_accuracy", "miou", "boundary_f1")
+
+
+def pictures(name: str) -> str:
+    return ", ".join(
+        f"[{kind.replace('_', ' ')}](../results/runs/{name}_{kind}.png)"
+        for kind in ROWS[name].pictures
+        if (records.FOLDER / f"{name}_{kind}.png").exists()
+    )
+
+
+def with_pictures(table: str, rows: list[Entry]) -> str:
+    links = [f"- `{name}`: {pictures(name)}." for name, _, _ in rows if pictures(name)]
+    return "\n".join([table, "", *links]).strip()
+
+
+def full_camvid_table() -> str:
+    rows = rows_of("camvid")
+    return with_pictures(camvid_table(rows, *SEGMENTATION), rows)
+
+
+def generator_table() -> str:
+    rows = rows_of("generator")
+    return with_pictures(score_table(rows, "mse", "nearest_view_mse", "mask_iou"), rows)
+
+
+def partial_curves() -> str:
+    lines = []
+    for _, row, result in rows_of("camvid"):
+        if result and row.replaced_by:
+            curve = result["curves"][-1]
+            scores = ", ".join(shown("miou", point["miou"]) for point in curve)
+            lines.append(f"- {row.title}, every {curve[0]['step']} steps: {scores}.")
+    lead = (
+        "A partial run sees smaller images and stops within twenty minutes. It shows that the full "
+        "network learns, not what it can reach. Validation mIoU:"
+    )
+    return "\n".join([lead, "", *lines]) if lines else ""
+
+
+def run_table() -> str:
+    body = []
+    for name, row, result in rows_of():
+        cells = [NOT_RUN, "", "", ""]
+        if result:
+            cells = [f"{result['steps']:,}", minutes(result), result["hardware"], result["commit"]]
+        body.append([f"`{name}`", f"`{row.command}`", *cells])
+    return markdown_table(["Name", "Overrides", "Steps", "Minutes", "Hardware", "Commit"], body)
+
+
+def unrun_recipes() -> str:
+    run = " ".join(f"{row.command} " for name, row in ROWS.items() if read_result(name))
+    if any(baseline_tables.RESULTS.glob("baselines_*.json")):
+        run += " experiment=small_set "
+    recipes = sorted(file.stem for file in (ROOT / "configs" / "experiment").glob("*.yaml"))
+    return ", ".join(f"`{name}`" for name in recipes if f"experiment={name} " not in run) + "."
+
+
+BLOCKS: dict[str, Callable[[], str]] = {
+    "headline": headline_table,
+    "camvid": full_camvid_table,
+    "partial": partial_curves,
+    "labels": lambda: score_table(rows_of("labels"), "error_rate"),
+    "cntk": lambda: score_table(rows_of("cntk"), "rmse"),
+    "generator": generator_table,
+    "runs": run_table,
+    "unrun": unrun_recipes,
+}

@@ -1,0 +1,206 @@
+"""`unpoolx reproduce` and its script, on tiny rows of generated data."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from sklearn.metrics import confusion_matrix
+
+import unpoolx
+from unpoolx.commands.main import run_command
+from unpoolx.comparison import costs
+from unpoolx.data.source import VOID
+from unpoolx.engine import checkpoint
+from unpoolx.importing import enet
+from unpoolx.zoo import circumstances, guards, records
+from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def rows(tiny, tmp_path, monkeypatch):
+    def row(*overrides, **facts):
+        return ZooRow("camvid", "", " ".join([*tiny, *overrides]), **facts)
+
+    added = {
+        "one": row(published={"miou": 0.463}, remark="; 47.7 elsewhere", ships=True),
+        "base": row("trainer.validate_every=2"),  # which finished_run is a run of
+        "last": row("trainer.validate_every=2", scored="last.pt"),
+        "other": row("decoder=zero"),
+        "bayes": row("model=bayesian_segnet_basic", "model.samples=3", init="base", samples=True),
+        "tuned": row(init=AUTHORS_ENET),
+        "vgg": row("model=segnet", "model.pretrained=vgg16"),
+        "both": row("decoders=[switch,zero]", "seeds=[0]", "trainer.max_steps=1"),
+    }
+    for name, each in added.items():
+        monkeypatch.setitem(ROWS, name, each)
+    monkeypatch.chdir(tmp_path)
+
+
+def reproduce(name, *arguments):
+    run_command("reproduce", [name, "run_dir=run", *arguments])
+    return json.loads(Path("run", f"{name}.json").read_text())
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def held_out(run):
+    stored = checkpoint.read(run)["data"]
+    split = unpoolx.data.create(stored["name"], **stored["arguments"]).split("test")
+    images, masks = ([get(k) for k in range(len(split))] for get in (split.image, split.mask))
+    return torch.stack(images) / 255, torch.stack(masks)
+
+
+def test_without_a_row_all_are_listed(capsys):
+    run_command("reproduce", [])
+    lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
+    assert set(ROWS) <= set(lines)
+    assert lines["enet_camvid"][1:] == [
+        "ours",
+        "camvid",
+        "mIoU",
+        "%",
+        "59.3",
+        "under",
+        "91",
+        "51.3",
+    ]
+    assert "43.9 to 45.4" in " ".join(lines["decoders_camvid"])
+    assert "not run 46.3; 47.7 elsewhere" in " ".join(lines["one"])
+
+
+def test_a_row_resumes_is_scored_once_and_is_recorded_only_on_request(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import reproduce as script
+
+    monkeypatch.setattr(script, "ROOT", tmp_path)
+    monkeypatch.setattr(records, "FOLDER", tmp_path / "results" / "runs")
+    monkeypatch.setattr("zoo_page.PAGES", ())
+    monkeypatch.setattr(circumstances, "CLONE", tmp_path)  # as in an installed package
+
+    def run_script(*arguments):
+        monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "--run-dir", "run", *arguments])
+        script.main()
+
+    with pytest.raises(SystemExit, match="not finished"):
+        run_script("trainer.max_minutes=1e-9", "--busy", "--record")
+    before = contents("run")
+    with pytest.raises(SystemExit, match="reads no files"):
+        reproduce("one", "data.root=nowhere")
+    with pytest.raises(SystemExit, match=r"another run.*decoder\.name from switch to zero"):
+        reproduce("other")
+    assert contents("run") == before
+
+    result = reproduce("one", "trainer.max_minutes=null")
+    assert (result["steps"], result["busy_machine"]) == (4, True)
+    assert result["commit"].startswith(("unpoolx ", "unknown"))
+    before = contents("run")
+    run_script()
+    assert (contents("run"), [each.name for each in tmp_path.iterdir()]) == (before, ["run"])
+
+    run_script("--record")
+    assert records.read_result("one") == result
+    assert Path("results/runs/one_outputs.png").exists()
+    saved = torch.load("weights/one.pt")
+    assert saved["test_scores"] == result["scores"] == unpoolx.evaluate("weights/one.pt")
+    assert saved["weights"]["classifier.weight"].dtype == torch.float16
+    assert saved["weights"]["encoder.0.blocks.0.norm.norm.running_var"].dtype == torch.float32
+    states = (unpoolx.load(each).state_dict() for each in ("weights/one.pt", "run"))
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-6)
+    capsys.readouterr()
+    reproduce("one")
+    miou = f"{100 * result['scores']['miou']:.1f}"
+    assert f"mIoU % {miou} {miou} 46.3; 47.7 elsewhere" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_folder_of_the_released_script_keeps_its_circumstances(finished_run):
+    shutil.copytree(finished_run, "run")
+    about = {"commit": "723288f", "hardware": "a CPU", "torch": "2.9", "busy_machine": False}
+    Path("run/circumstances.json").write_text(json.dumps(about | {"finished": True}))
+    Path("run/test_scores.json").write_text('{"miou": 1}')
+    worse = checkpoint.read("run/best.pt") | {"step": 2}
+    worse["weights"]["classifier.bias"][0] = 1e3
+    checkpoint.write(Path("run/best.pt"), worse)
+
+    result = reproduce("last")
+    assert ({key: result[key] for key in about}, result["chosen_step"]) == (about, 4)
+    images, masks = held_out("run")
+    classes, scored = unpoolx.load("run/last.pt")(images).argmax(1), masks != VOID
+    labels = range(len(result["confusion"]))
+    expected = confusion_matrix(masks[scored], classes[scored], labels=labels)
+    assert abs(expected - result["confusion"]).sum() <= 4  # rounding may move a pixel
+    colours = {tuple(each) for each in worse["data"]["class_colours"]} | {(255, 255, 255)}
+    assert {colour for _, colour in Image.open("run/last_outputs.png").getcolors()} <= colours
+
+
+def test_sampling_is_scored_beside_weight_averaging(finished_run, tmp_path):
+    result = reproduce("bayes", f"init={finished_run}")
+    assert result["config"]["init"] == "base"
+    assert str(tmp_path.parent) not in json.dumps(result)
+    assert Path("run/bayes_confidence.png").exists()
+    model, (images, masks) = unpoolx.load("run"), held_out("run")
+    passes = {"scores": model.sample(images)[0], "weight_averaging": model(images).softmax(1)}
+    for key, probabilities in passes.items():
+        confidence, classes = (each[masks != VOID] for each in probabilities.max(1))
+        accuracy = (classes == masks[masks != VOID]).double().mean().item()
+        bins = result[key]["confidence"]
+        means = [
+            sum(each[name] * each["pixels"] for each in bins) / len(classes)
+            for name in ("accuracy", "confidence")
+        ]
+        assert means == pytest.approx([accuracy, confidence.mean().item()], abs=3e-4)
+        assert result[key]["global_accuracy"] == pytest.approx(accuracy, abs=3e-4)
+    assert reproduce("bayes", "init=gone") == result
+
+
+def test_a_comparison_is_a_row(monkeypatch, capsys):
+    monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
+    result = reproduce("both")
+    assert [row["decoder"] for row in result["comparison"]["rows"]] == ["switch", "zero"]
+    assert "mIoU %, zero" in capsys.readouterr().out
+    assert Path("run/both_scores.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("enet_camvd", "Did you mean 'enet_camvid'"),
+        ("one other", "Name one row"),
+        ("one trainer.max_steps=2", "use unpoolx train"),
+        ("one init=enet_camvid", "Leave out init="),
+        ("one model.pretrained=vgg.pth", "Leave out model.pretrained="),
+        ("vgg model.pretrained=null", "for a file of vgg16"),
+        ("tuned", "init= is missing. First run `unpoolx import"),
+        ("tuned init={run}", "is not what `unpoolx import` writes"),
+        ("bayes", "First run `unpoolx reproduce base`"),
+        ("bayes init={run}/last.pt", "is not its best.pt"),
+        ("bayes init={root}/tests/fixtures/format_1", "holds another run"),
+    ],
+)
+def test_what_would_make_a_row_another_run_is_refused(
+    arguments, message, refusal, finished_run, tmp_path
+):
+    words = [each.format(run=finished_run, root=ROOT) for each in arguments.split()]
+    assert message in refusal("reproduce", *words)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_right_starts_are_taken(finished_run, refusal):
+    imported = checkpoint.read(finished_run) | {"source_sha256": enet.SHA256}
+    checkpoint.write(Path("enet.pt"), imported)
+    assert guards.checked_overrides("tuned", Path("run"), {"init": "enet.pt"}) == ["init=enet.pt"]
+
+    layers = {"features.0.weight": torch.ones(1, 3, 3, 3)}
+    save_file(layers, "vgg.safetensors")
+    assert guards.checked_overrides("vgg", Path("run"), {"model.pretrained": "vgg.safetensors"})
+    save_file(layers | {"features.1.running_mean": torch.ones(1)}, "vgg.safetensors")
+    assert "with BatchNorm" in refusal("reproduce", "vgg", "model.pretrained=vgg.safetensors")

@@ -1,0 +1,50 @@
+"""unpoolx reproduce"""
+
+import argparse
+import re
+from pathlib import Path
+
+from unpoolx.checks import check_choice
+from unpoolx.commands.main import run_command
+from unpoolx.data.roots import absolute
+from unpoolx.errors import UserError
+from unpoolx.zoo import guards, report
+from unpoolx.zoo.rows import ROWS
+from unpoolx.zoo.running import RowRun, reproduce
+
+HELP = (
+    "Without a row, list the rows of the model zoo. With one, train or resume it, score it once on "
+    "the test split, and print that beside the recorded and the published figures. Results go "
+    "under run_dir alone. The other keys say where files are and how to run: "
+    f"{', '.join(guards.FREE_KEYS)}."
+)
+
+
+def make_parser(program: str = "unpoolx reproduce") -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(program, description=HELP)
+    parser.add_argument("words", nargs="*", metavar="ROW key=value")
+    parser.add_argument("--run-dir", help="the same as run_dir=; default: runs/ROW")
+    parser.add_argument("--busy", action="store_true", help="mark the time as an upper bound")
+    return parser
+
+
+def main(arguments: list[str]) -> None:
+    run(make_parser().parse_intermixed_args(arguments))
+
+
+def run(options: argparse.Namespace) -> RowRun | None:
+    names = [word for word in options.words if "=" not in word]
+    pairs = (word.split("=", 1) for word in options.words if "=" in word)
+    given = {key: re.sub(r"""^(['"])(.*)\1$""", r"\2", value) for key, value in pairs}
+    if not names:
+        print(report.listing())
+        return None
+    if len(names) > 1:
+        raise UserError(f"Name one row, and write the rest as key=value: {', '.join(names)}.")
+    (name,) = names
+    check_choice("row", name, ROWS)
+    folder = given.pop("run_dir", options.run_dir)
+    row_run = RowRun(name, absolute(Path("runs", name) if folder in (None, "", "null") else folder))
+    result = reproduce(row_run, given, options.busy, run_command)
+    print(f"\n{report.beside_known(name, result)}\nThe result is in {row_run.result}")
+    return row_run

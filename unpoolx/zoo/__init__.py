@@ -1,0 +1,1 @@
+"""The rows of the model zoo, and what `unpoolx reproduce` is made of."""

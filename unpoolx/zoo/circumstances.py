@@ -1,0 +1,60 @@
+"""The machine and the code that a figure comes from."""
+
+import json
+import platform
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unpoolx.engine.run_folder import LAST
+from unpoolx.engine.world import threads_in_use
+
+FILE = "circumstances.json"
+CLONE = Path(__file__).resolve().parents[2]  # or site-packages
+RECORDS = ("results", "weights", "docs", "README.md")  # what recording a row changes
+
+
+def hardware(device: str | torch.device = "cpu") -> str:
+    if torch.device(device).type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    name = found[1] if found else platform.processor() or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {threads_in_use()}"
+
+
+def current_commit(*records: str) -> str:
+    """Marked as dirty if anything has changed but these paths, which hold what is measured."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", *arguments]
+        return subprocess.check_output(command, cwd=CLONE, text=True).strip()
+
+    try:
+        if not (CLONE / ".git").exists():  # git would find the repository round a user's venv
+            return f"unpoolx {metadata.version('unpoolx')}"
+        changed = git("status", "--porcelain", "--", ".", *(f":!{each}" for each in records))
+        return git("rev-parse", "--short=10", "HEAD") + ("-dirty" if changed else "")
+    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        return "unknown"
+
+
+def of_run(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
+    """Where and when the run trained. Its folder keeps them, as it may take several commands."""
+    if not ((folder / FILE).exists() and any(folder.rglob(LAST))):
+        return {
+            "commit": current_commit(*RECORDS),
+            "hardware": machine,
+            "torch": str(torch.__version__),
+            "busy_machine": busy,
+        }
+    about: dict[str, Any] = json.loads((folder / FILE).read_text("utf-8"))
+    if "finished" not in about:
+        about["busy_machine"] |= busy
+        if machine not in about["hardware"]:
+            about["hardware"] += f"; {machine}"
+    return about

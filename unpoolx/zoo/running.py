@@ -1,0 +1,144 @@
+"""Runs one row in its folder, and leaves its result and pictures there."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine.build import Config, resolved
+from unpoolx.engine.resuming import is_location
+from unpoolx.engine.world import choose_device
+from unpoolx.errors import UserError
+from unpoolx.files import write_json
+from unpoolx.zoo import circumstances, guards, scoring
+from unpoolx.zoo.records import Result
+from unpoolx.zoo.rows import ROWS, ZooRow
+
+CAMVID_TERMS = (
+    "Trained on CamVid (Brostow, Fauqueur and Cipolla; split by Badrinarayanan, Kendall and "
+    "Cipolla), which is for non-commercial use."
+)
+MAX_CURVE_POINTS = 40
+
+Command = Callable[[str, list[str]], None]  # runs one by its name, with these arguments
+
+
+@dataclass(frozen=True)
+class RowRun:
+    """A row in a folder. Its files have the names that they get when they are recorded."""
+
+    name: str
+    folder: Path
+
+    @property
+    def row(self) -> ZooRow:
+        return ROWS[self.name]
+
+    @property
+    def result(self) -> Path:
+        return self.folder / f"{self.name}.json"
+
+    @property
+    def weights(self) -> list[Path]:
+        return [self.folder / f"{self.name}.pt"] * self.row.ships
+
+    @property
+    def pictures(self) -> list[Path]:
+        return [self.picture(kind) for kind in self.row.pictures]
+
+    def picture(self, kind: str) -> Path:
+        return self.folder / f"{self.name}_{kind}.png"
+
+
+def reproduce(
+    run: RowRun, given: dict[str, str], busy: bool, run_command: Callable[..., None]
+) -> Result:
+    """Train or resume, and score. `given` are the user's keys."""
+    with run_folder.locked(run.folder):
+        overrides = guards.checked_overrides(run.name, run.folder, given)
+        machine = circumstances.hardware(choose_device(given.get("trainer.device", "auto")))
+        about = circumstances.of_run(run.folder, machine, busy)
+        keep = partial(write_json, run.folder / circumstances.FILE)
+        command = partial(run_command, on_start=partial(keep, dict(about)))
+        about.pop("finished", None)
+        result = about | (_compare if run.row.compares else _train)(run, command, overrides)
+        if run.row.compares:  # every command times the decoders afresh
+            result["timed_on"] = machine + (", busy with other work" if busy else "")
+        write_json(run.result, result)
+        keep(about | {"finished": True})
+    return result
+
+
+def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
+    row, folder = run.row, run.folder
+    files = [run.result, *run.pictures, *run.weights]
+    if guards.has_finished(folder) and all(map(Path.exists, files)):  # test is scored only once
+        return json.loads(run.result.read_text("utf-8"))
+    started = (folder / run_folder.CONFIG).exists()
+    start = [f"resume={folder}"] if started else [*row.overrides, f"run_dir={folder}"]
+    command("train", [*start, *overrides])
+    if not guards.has_finished(folder):
+        raise UserError("The run is not finished, so it is not scored. Repeat this command.")
+
+    config, stages = resolved(run_folder.read_config(folder)), _stages(folder)
+    result = {
+        "config": portable(config) | ({"init": row.init} if row.init else {}),
+        "steps": sum(stage["step"] for stage in stages),
+        "seconds": round(sum(stage["seconds"] for stage in stages), 1),
+        "curves": [_thinned(stage["history"]) for stage in stages],
+    }
+    if not row.ships:
+        return result | scoring.score(row, folder / row.scored, config, run.picture)
+    (small,) = run.weights
+    ship(folder / row.scored, small, portable(config))
+    result |= scoring.score(row, small, config, run.picture)
+    checkpoint.write(small, checkpoint.read(small) | {"test_scores": result["scores"]})
+    return result
+
+
+def _compare(run: RowRun, command: Command, overrides: list[str]) -> Result:
+    row, folder = run.row, run.folder
+    command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
+    plan = row.config()
+    runs = [folder / each / f"seed_{seed}" for each in plan["decoders"] for seed in plan["seeds"]]
+    for kind in row.pictures:
+        shutil.copy(folder / f"{kind}.png", run.picture(kind))
+    return {
+        "config": portable(resolved(run_folder.read_config(runs[0]))),
+        "seeds": plan["seeds"],
+        "steps": sum(stage["step"] for stage in _stages(runs[0])),
+        "seconds": round(sum(stage["seconds"] for each in runs for stage in _stages(each)), 1),
+        "comparison": json.loads((folder / "comparison.json").read_text("utf-8")),
+    }
+
+
+def portable(value: Any, key: str = "") -> Any:
+    """A config without the paths of this machine."""
+    if isinstance(value, dict):
+        return {name: portable(each, name) for name, each in value.items()}
+    if is_location(key):
+        return None
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+def ship(source: Path, path: Path, config: Config) -> None:
+    """Store a checkpoint with its recipe, and its convolutions in half precision."""
+    saved = checkpoint.read(source)
+    saved["weights"] = {key: t.half() if t.ndim > 1 else t for key, t in saved["weights"].items()}
+    saved["data"] = portable(saved["data"])
+    checkpoint.write(path, saved | {"recipe": config, "terms": CAMVID_TERMS})
+
+
+def _stages(folder: Path) -> list[dict[str, Any]]:
+    """The metrics of each stage of a finished run, in order."""
+    before = folder / run_folder.FIRST_STAGE
+    own = json.loads((folder / run_folder.METRICS).read_text("utf-8"))
+    return [*(_stages(before) if before.exists() else []), own]
+
+
+def _thinned(history: list[Any]) -> list[Any]:
+    return history[:: -max(1, len(history) // MAX_CURVE_POINTS)][::-1]

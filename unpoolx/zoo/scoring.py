@@ -1,0 +1,68 @@
+"""Scores a row's checkpoint on the test split, and draws its pictures."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision.transforms.v2.functional import to_pil_image
+
+from unpoolx import data, tasks
+from unpoolx.engine import checkpoint
+from unpoolx.engine.build import Config, arguments, place
+from unpoolx.engine.evaluation import Evaluator
+from unpoolx.engine.precision import full_float32
+from unpoolx.engine.resuming import is_location
+from unpoolx.engine.world import join_world
+from unpoolx.files import replacing
+from unpoolx.tasks.pictures import panel
+from unpoolx.tasks.task import Task
+from unpoolx.zoo import confidence
+from unpoolx.zoo.records import Result
+from unpoolx.zoo.rows import ZooRow
+
+BATCH_SIZE = 4  # eval's, so that it gives the same figures
+SHOWN = 4
+
+
+@torch.no_grad()
+@full_float32()
+def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path]) -> Result:
+    """`config` is the run's, and `picture` gives the file for each of the row's pictures."""
+    saved = checkpoint.read(file)
+    model = checkpoint.build_model(saved)
+    locations = {key: value for key, value in config["data"].items() if is_location(key)}
+    source: Any = data.create(saved["data"]["name"], **saved["data"]["arguments"] | locations)
+
+    def make_task(**changes: Any) -> Task:
+        options = arguments(config["task"])
+        if model.task != "segmentation":
+            return tasks.create(model.task, source, **options)
+        kind = confidence.WithConfidence if row.samples else confidence.WithConfusion
+        options.update(changes, boundary_f1=True)
+        return kind(source, **options)
+
+    with join_world(config["trainer"]["device"]) as world:
+        place(model, world, channels_last=True)
+        workers = world.loader_workers(config["trainer"]["workers"])
+        evaluator = Evaluator(make_task(), world, BATCH_SIZE, workers, channels_last=True)
+        about = {"model": model.name, "data": source.name, "generated": source.generated}
+        scores = about | evaluator.score(model, "test")
+        print(evaluator.describe(scores))
+        result = {"chosen_step": saved["step"], "scores": scores}
+        if model.task == "segmentation":
+            result["confusion"] = scores.pop("confusion")
+            outputs = evaluator.task.outputs(model, evaluator.showcase("test", SHOWN))
+            pictures = {"outputs": panel(outputs)}
+        else:
+            pictures = evaluator.pictures(model, "val")
+        if row.samples:
+            evaluator.task = make_task(samples=0)
+            averaged = result["weight_averaging"] = evaluator.score(model, "test")
+            curves = {"sampling": scores["confidence"], "weight averaging": averaged["confidence"]}
+            confidence.save_plot(picture("confidence"), curves)
+
+    for kind in pictures.keys() & row.pictures:
+        with replacing(picture(kind)) as out:
+            to_pil_image(pictures[kind]).save(out, "png", optimize=True)
+    return result
