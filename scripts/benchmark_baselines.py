@@ -122,7 +122,10 @@ def main() -> None:
     home = arguments.run_dir or Path("runs", f"{kind}_{data}")
     rows = (race if kind == "race" else folds)(home, keys)
     about["keys"] = " ".join(key for key in keys if not key.startswith("data.root="))
-    write_json(out := arguments.out or result_file(kind, data), about | {"busy_machine": arguments.busy, "rows": rows})
+    write_json(
+        out := arguments.out or result_file(kind, data),
+        about | {"busy_machine": arguments.busy, "rows": rows},
+    )
     if arguments.out is None:
         zoo_page.write()
     print(f"Recorded in {out}")
