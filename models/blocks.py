@@ -69,7 +69,10 @@ class Down(Sequential):
     blocks: Sequential
 
     def __init__(self, *blocks: nn.Module, decoder: str = "switch") -> None:
-        super().__init__(blocks=Sequential(*blocks), pool=make_pool(decoder))
+        layers = Sequential(*blocks)
+        convs = [layer for layer in layers.modules() if isinstance(layer, nn.Conv2d)]
+        channels = convs[-1].out_channels if convs else None
+        super().__init__(blocks=layers, pool=make_pool(decoder, channels=channels))
 
 
 class Up(Sequential):

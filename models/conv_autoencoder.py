@@ -44,7 +44,7 @@ class ConvAutoencoder(Model):
                 "labels. Leave out num_classes (in training, task.labels), or use swwae."
             )
         self.conv = nn.Conv2d(channels, maps, 5, padding=2)
-        self.pool = make_pool(decoder, ops.MaxPool2d(pool, ceil_mode=True))
+        self.pool = make_pool(decoder, ops.MaxPool2d(pool, ceil_mode=True), maps)
         self.decoder = make_decoder(decoder, maps, pool)
         self.deconv = nn.Conv2d(maps, channels, 5, padding=2, bias=False)
 

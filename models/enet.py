@@ -98,7 +98,7 @@ def downsampling(before: int, channels: int, dropout: float, decoder: str) -> Re
     middle = nn.Conv2d(inner, inner, 3, padding=1)
     return Residual(
         branch(project, middle, channels, dropout, prelu=True),
-        shortcut={"pool": make_pool(decoder, ops.MaxPool2d(2))},
+        shortcut={"pool": make_pool(decoder, ops.MaxPool2d(2), before)},
     )
 
 

@@ -26,7 +26,7 @@ from unpoolx.fusion import UpConv
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.autoencoding import MAX_CHANNELS
 from unpoolx.models.blocks import scaled
-from unpoolx.models.decoders import make_decoder
+from unpoolx.models.decoders import Decoder, make_decoder
 from unpoolx.models.decoders.base import needs_encoder
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
@@ -123,8 +123,11 @@ class Generator(Model):
         self.image = up_conv(decoder, widths[0][-1], channels, kernel)
         self.mask = up_conv(decoder, widths[-1][-1], 2 if softmax_mask else 1, kernel)
 
+        # A decoder keeps its own start, and draws nothing that would change the other weights.
+        decoders = (layer for layer in self.modules() if isinstance(layer, Decoder))
+        started = {layer for each in decoders for layer in each.modules()}
         for layer in self.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer not in started:
                 fill = nn.init.kaiming_normal_ if init == "he" else nn.init.orthogonal_
                 fill(layer.weight)
                 assert layer.bias is not None

@@ -15,6 +15,7 @@ from unpoolx import ops
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
 from unpoolx.models.blocks import ConvBlock, PlainBlock
+from unpoolx.models.decoders.index import IndexPool
 from unpoolx.models.modes import evaluating
 from unpoolx.models.normalise import normalised, reverses_bands
 from unpoolx.models.registry import Model
@@ -47,6 +48,11 @@ class Projector:
             raise UserError(
                 f"{model.name} has no VGG-style encoder to project through. Use segnet, "
                 "segnet_basic, bayesian_segnet, deconvnet or fcn."
+            )
+        if any(isinstance(each, IndexPool) for each in model.modules()):
+            raise UserError(
+                "decoder=index replaces max pooling, so this encoder has no switches to project "
+                "through. Use a model with another decoder."
             )
         check_choice(f"{model.name} layer", layer, steps)
         self.model, self.preprocess = model, model.get_submodule("preprocess")

@@ -90,10 +90,10 @@ class SWWAE(Model):
             channels = widths[-1]
         stages[0][0] = (*stages[0][0][:2], 5)
 
-        def down(size: int) -> nn.Module:
+        def down(count: int, size: int) -> nn.Module:
             if pooling == "soft":
-                return make_pool(decoder, ops.SoftPool2d(size, ceil_mode=True, beta=beta))
-            return make_pool(decoder, ops.MaxPool2d(size, ceil_mode=True))
+                return make_pool(decoder, ops.SoftPool2d(size, ceil_mode=True, beta=beta), count)
+            return make_pool(decoder, ops.MaxPool2d(size, ceil_mode=True), count)
 
         def up(count: int, size: int) -> Decoder:
             if pooling == "soft" and decoder == "switch":
@@ -102,7 +102,7 @@ class SWWAE(Model):
 
         # The decoder draws last, so one seed gives the same encoder and classifier without it.
         self.encoder = nn.ModuleList(
-            Sequential(convs=_convs(layers, last_relu=True), pool=down(size))
+            Sequential(convs=_convs(layers, last_relu=True), pool=down(layers[-1][1], size))
             for layers, size in zip(stages, pools, strict=True)
         )
         self.dropout = nn.Dropout(dropout)

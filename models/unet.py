@@ -75,7 +75,7 @@ class UNet(Model):
             blocks(before, *level)
             for before, level in zip([in_channels, *ends[:-1]], levels, strict=True)
         )
-        self.pools = nn.ModuleList(make_pool(decoder) for _ in levels[1:])
+        self.pools = nn.ModuleList(make_pool(decoder, channels=count) for count in ends[:-1])
         self.decoder = nn.ModuleList(UpStage(*pair, decoder) for pair in pairwise(ends[::-1]))
         self.classifier = accelerate(he_conv(ends[0], num_classes, 1))
         for stage in self.encoder[-2:] if dropout else ():

@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 import unpoolx
 from unpoolx import plugins, registry
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
+from unpoolx.models.decoders import make_decoder
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "extending.md").read_text("utf-8")
@@ -70,21 +72,37 @@ def python(*arguments, path=(), **environment):
     return done
 
 
-def test_the_guided_decoder_trains_is_compared_and_exports(plug, tiny, monkeypatch, capsys):
-    plug(guided=DECODER)
+@pytest.mark.parametrize(("factor", "size"), [(2, (5, 8)), (3, (9, 10))])
+def test_carafe_reassembles_as_its_paper_says(plug, factor, size):
+    plug(carafe=DECODER)
+    carafe, x = make_decoder("carafe", 3, factor), torch.randn(2, 3, 3, 4)
+    torch.nn.init.normal_(carafe.encode.weight, std=0.1)
+    kernels = F.pixel_shuffle(carafe.encode(carafe.compress(x)), factor).softmax(1)
+    padded, expected = F.pad(x, (2, 2, 2, 2)), torch.zeros(2, 3, *size)
+    for i, j in np.ndindex(size):
+        patch = padded[..., i // factor : i // factor + 5, j // factor : j // factor + 5]
+        expected[..., i, j] = (patch.flatten(2) * kernels[:, None, :, i, j]).sum(2)
+    torch.testing.assert_close(carafe.to_size(x, size), expected)
+
+
+def test_carafe_trains_is_compared_and_exports(plug, tiny, monkeypatch, capsys):
+    plug(carafe=DECODER)
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
     for (command, *arguments), more in zip(
         COMMANDS[:3], [tiny, [*tiny, "seeds=[0]"], []], strict=True
     ):
         run_command(command, [*arguments, *more])
-    gates = [each.gate for each in unpoolx.load("runs/guided").modules() if hasattr(each, "gate")]
-    assert [gate.kernel_size for gate in gates] == [(5, 5)] * 4
-    switch, guided = json.loads(Path("runs/compared/comparison.json").read_text())["rows"]
-    assert guided["costs"]["parameters"] - switch["costs"]["parameters"] == 4 * 8 * (9 + 1)
-    # A guide has 32 bits for each of a window's four cells, where its switch has 2.
-    assert guided["costs"]["passed_bytes"] == 64 * switch["costs"]["passed_bytes"]
+    trained = unpoolx.load("runs/carafe")
+    torch.manual_seed(0)
+    starts = unpoolx.models.create(trained.name, **trained.arguments).decoder
+    for stage, start in zip(trained.decoder, starts, strict=True):
+        assert stage.decoder.kernel == 3
+        assert 0 < (stage.decoder.compress.weight - start.decoder.compress.weight).abs().max() < 0.1
+    switch, carafe = json.loads(Path("runs/compared/comparison.json").read_text())["rows"]
+    added = carafe["costs"]["parameters"] - switch["costs"]["parameters"]
+    assert added == 4 * (64 * (8 + 1) + 100 * (64 * 9 + 1))
     assert "agree with the torch model" in capsys.readouterr().out
-    assert Path("guided.onnx").exists()
+    assert Path("carafe.onnx").exists()
 
 
 def test_the_model_the_set_and_the_loss_serve_every_command(plug, cells, refusal):

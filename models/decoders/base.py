@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unpoolx import ops, registry
 from unpoolx.errors import UserError
-from unpoolx.fusion import Target
+from unpoolx.fusion import Target, accelerate
 
 
 class Decoder(nn.Module):
@@ -30,6 +30,11 @@ class Decoder(nn.Module):
         """Go up to `size` where there was no pooling to undo."""
         return self(x, Target(tuple(size)))
 
+    @classmethod
+    def make_pool(cls, pool: nn.Module, channels: int | None) -> nn.Module:
+        """What a model runs in place of `pool`, when this decoder is to undo it."""
+        return GuidingPool(pool) if cls.needs_guide else pool
+
 
 class GuidingPool(nn.Module):
     """A pooling that also returns its input, as a decoder's guide."""
@@ -40,6 +45,14 @@ class GuidingPool(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Any, ...]:
         return *self.pool(x), x
+
+
+def copying_conv(channels: int, size: int, copies: int = 1) -> nn.Conv2d:
+    """A size-keeping convolution that starts by giving each channel `copies` times in a row."""
+    conv = nn.Conv2d(channels, copies * channels, size, padding=size // 2, bias=False)
+    weight = conv.weight.detach().zero_()
+    weight[..., size // 2, size // 2] = torch.eye(channels).repeat_interleave(copies, 0)
+    return accelerate(conv)
 
 
 def _find(name: str) -> type[Decoder]:
@@ -57,10 +70,16 @@ def make_decoder(name: str, channels: int, factor: int = 2, **options: Any) -> D
     return decoder
 
 
-def make_pool(decoder: str, pool: nn.Module | None = None) -> nn.Module:
-    """`pool`, by default 2x2 in ceil mode, made to return all that `decoder` takes beside a map."""
+def make_pool(
+    decoder: str, pool: nn.Module | None = None, channels: int | None = None
+) -> nn.Module:
+    """`pool`, by default 2x2 in ceil mode, made to return all that `decoder` takes beside a map.
+
+    A decoder that learns its own pooling needs the number of `channels`.
+    """
     pool = ops.MaxPool2d(2, ceil_mode=True) if pool is None else pool
-    return GuidingPool(pool) if _find(decoder).needs_guide else pool
+    with torch.random.fork_rng(devices=[]):
+        return _find(decoder).make_pool(pool, channels)
 
 
 def make_interpolator(

@@ -33,7 +33,8 @@ def lively():
             norm.momentum, norm.eps = None, max(norm.eps, 1e-5)
         if norms:
             statistics = arguments.get("band_statistics")
-            images = torch.rand(4, len(statistics["mean"]) if statistics else 3, 64, 64)
+            bands = len(statistics["mean"]) if statistics else model.arguments.get("channels", 3)
+            images = torch.rand(4, bands, 64, 64)
             model(torch.lerp(*black_and_white(statistics), images) if statistics else images)
         return model.eval()
 

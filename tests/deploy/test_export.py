@@ -39,8 +39,8 @@ SMALL = {
     "swwae": {"maps": [[4], [5, 3]], "pool": [2, 3]},
     "unet": {"width": 0.06},
 }
-REFUSED = {("fcn", "switch"), ("fcn", "zero"), ("generator", "switch")}
-DECODERS = ["switch", "zero", "transpose", "dense_transpose", "nearest", "bilinear"]
+REFUSED = {("fcn", "zero"), *product(["fcn", "generator"], ["switch", "index", "skip"])}
+DECODERS = registry.names("decoder")
 CASES = [(name, {"decoder": d}) for name, d in product(SMALL, DECODERS) if (name, d) not in REFUSED]
 CASES += [
     ("enet", {"encoder_only": True}),

@@ -23,7 +23,6 @@ from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks import segmentation
 
-DECODERS = ["switch", "zero", "nearest", "bilinear", "transpose", "dense_transpose"]
 SCENES = ["data.size=[32,32]", "data.train_images=4", "model.width=0.0625"]
 DIGITS = ["data.train_images=20"]
 
@@ -172,13 +171,14 @@ def compiles_whole(name, decoder, graphs):
 
 @pytest.mark.parametrize(
     ("name", "decoder"),
-    [("generator", "zero"), ("swwae", "switch"), ("swwae", "bilinear")],
+    [("generator", "zero")]
+    + [("swwae", each) for each in ("switch", "bilinear", "subpixel", "dysample", "index", "skip")],
 )
 def test_models_compile_to_one_graph(name, decoder, graphs):
     compiles_whole(name, decoder, graphs)
 
 
-@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("decoder", registry.names("decoder"))
 @pytest.mark.parametrize("name", models.names())
 def test_every_model_compiles_to_one_graph_with_every_decoder(heavy, name, decoder, graphs):
     compiles_whole(name, decoder, graphs)

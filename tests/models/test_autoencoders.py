@@ -5,7 +5,17 @@ import torch.nn.functional as F
 from unpoolx.errors import UserError
 from unpoolx.models import create
 
-DECODERS = ["switch", "zero", "transpose", "nearest", "bilinear"]
+DECODERS = [
+    "switch",
+    "zero",
+    "transpose",
+    "nearest",
+    "bilinear",
+    "subpixel",
+    "dysample",
+    "skip",
+    "index",
+]
 SMALL = {
     "conv_autoencoder": {"maps": 2},
     "swwae": {"maps": [[3, 4], [5]]},
@@ -23,9 +33,10 @@ def test_the_defaults_are_the_papers_networks():
     assert parameters(create("swwae")) == encoder + (64 * 4 * 4 * 10 + 10) + decoder
 
 
-@pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize(
-    ("name", "extra"), [("conv_autoencoder", {}), ("swwae", {}), ("swwae", {"pooling": "soft"})]
+    ("name", "extra", "decoder"),
+    [(name, {}, decoder) for name in SMALL for decoder in DECODERS]
+    + [("swwae", {"pooling": "soft"}, decoder) for decoder in DECODERS if decoder != "index"],
 )
 def test_any_pool_size_fits_any_image_size(name, extra, decoder):
     for pool in (2, 3, 4, 8, 16):
@@ -108,6 +119,7 @@ def test_swwae_without_its_decoder_starts_as_the_same_classifier():
         ("swwae", {"maps": [[1.5]]}, "width in maps"),
         ("swwae", {"pool": [2, 2]}, "2 sizes for the 3 stages"),
         ("swwae", {"pooling": "sotf"}, "Did you mean 'soft'"),
+        ("swwae", {"pooling": "soft", "decoder": "index"}, "cannot replace SoftPool2d"),
         ("swwae", {"beta": float("nan")}, "beta must be"),
     ],
 )

@@ -6,7 +6,7 @@ from unpoolx.errors import UserError
 from unpoolx.models import create
 from unpoolx.models.generator import up_conv
 
-DECODERS = ["zero", "transpose", "nearest", "bilinear"]
+DECODERS = ["zero", "transpose", "nearest", "bilinear", "subpixel", "dysample"]
 SMALL = {"num_classes": 3, "size": 32, "width": 0.05}
 VIEWS = torch.tensor([[10.0, 20.0], [200.0, 30.0]])
 
@@ -80,6 +80,8 @@ def test_equal_inputs_in_other_forms_draw_the_same():
     ("arguments", "message"),
     [
         ({"decoder": "switch"}, "no encoder, so no pooling leaves switches"),
+        ({"decoder": "index"}, "no encoder"),
+        ({"decoder": "skip"}, "no encoder"),
         ({"size": 100}, "16, 32, 64, 128, 256"),
         ({"streams": 3}, "streams must be"),
     ],

@@ -8,6 +8,7 @@ from torch import nn
 
 from unpoolx.commands.main import run_command
 from unpoolx.engine import checkpoint
+from unpoolx.errors import UserError
 from unpoolx.models import create
 from unpoolx.models.projection import Projector
 
@@ -78,6 +79,11 @@ def test_peaks_keep_clear_of_the_padding_where_they_can():
     image[:, 0, 0] = 0
     assert Projector(model, "pool1").peaks(image)[1].tolist() == [[5, 7]]
     assert Projector(model, "pool5").peaks(image)[1].tolist() == [[0, 0]] * 8
+
+
+def test_an_encoder_with_a_learned_pooling_is_refused():
+    with pytest.raises(UserError, match="no switches to project"):
+        Projector(create("segnet_basic", decoder="index", width=1 / 16), "pool2")
 
 
 def saved(path, name):

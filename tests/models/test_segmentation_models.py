@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from unpoolx.errors import UserError
 from unpoolx.models import create
 
-FILLING = ["transpose", "dense_transpose", "nearest", "bilinear"]
-ALL = ["switch", "zero", *FILLING]
+FILLING = ["transpose", "dense_transpose", "subpixel", "dysample", "nearest", "bilinear"]
+ALL = ["switch", "zero", "index", "skip", *FILLING]
 NETWORKS = {  # name, arguments that make it small, decoders
     "segnet": ("segnet", {"width": 1 / 16}, ALL),
     "segnet_basic": ("segnet_basic", {"width": 1 / 8}, ALL),
@@ -175,6 +175,8 @@ def test_overfits_a_tiny_batch(network):
         ("unet", {"encoder": "unet", "pretrained": "vgg16"}, "needs encoder=vgg16"),
         ("deconvnet", {"fc_channels": 0.5}, "fc_channels"),
         ("fcn", {"decoder": "switch"}, "keeps no switches"),
+        ("fcn", {"decoder": "index"}, "keeps no switches.*dysample, nearest, subpixel"),
+        ("fcn", {"decoder": "skip"}, "keeps no switches or guides"),
         ("fcn", {"decoder": "zero"}, "no convolution follows"),
         ("fcn", {"stride": 4}, "32, 16 or 8"),
         ("fcn", {"skip_scales": 0.1}, "two positive numbers"),

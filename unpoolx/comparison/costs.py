@@ -12,6 +12,7 @@ from unpoolx.engine.batches import TrainingBatches, to_device
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.precision import full_float32
 from unpoolx.models.decoders import Decoder
+from unpoolx.models.decoders.index import Indices
 from unpoolx.ops import SoftSwitches, Switches
 from unpoolx.ops.fused.setting import fusion
 from unpoolx.tasks.task import Tensors
@@ -81,10 +82,10 @@ def _median_milliseconds(
 @torch.no_grad()
 def _passed_bytes(trainer: Trainer, image: Tensors) -> int:
     """The switches and guides that go from encoder to decoder, beside the code that all get."""
-    passed: dict[int, Tensor | Switches] = {}
+    passed: dict[int, Tensor | Switches | Indices] = {}
 
     def note_switches(layer: nn.Module, args: tuple[object, ...]) -> None:
-        passed.update({id(arg): arg for arg in args if isinstance(arg, Switches)})
+        passed.update({id(arg): arg for arg in args if isinstance(arg, Switches | Indices)})
         passed.update({id(arg): arg.position for arg in args if isinstance(arg, SoftSwitches)})
 
     def note_guide(layer: nn.Module, args: tuple[Tensor, ...]) -> None:

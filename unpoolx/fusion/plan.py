@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unpoolx import ops
 from unpoolx.fusion.chains import Chain, NormPool, ResidualStack, match_chain
 from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolution
 from unpoolx.fusion.indices import match_pooling
@@ -40,8 +39,8 @@ def execute(runs: list[Run], x: Any, side: Side) -> Any:
 
 
 def _is_pooled(result: tuple[Any, ...], layer: nn.Module) -> bool:
-    switches = (ops.Switches, ops.SoftSwitches)
-    return isinstance(layer, nn.MaxPool2d) or any(isinstance(each, switches) for each in result)
+    """Switches of every kind know the size to return to."""
+    return isinstance(layer, nn.MaxPool2d) or any(hasattr(each, "input_size") for each in result)
 
 
 def _first_run(layers: list[nn.Module]) -> Run:

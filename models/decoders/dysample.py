@@ -1,0 +1,43 @@
+"""DySample: Liu, Lu, Fu and Cao, ICCV 2023, in its plain form, whose offsets have a fixed scale."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unpoolx import ops
+from unpoolx.models.decoders.base import Decoder
+from unpoolx.models.sizing import fit_to
+from unpoolx.ops.arguments import is_channels_last
+from unpoolx.ops.reference import accumulator, in_layout
+from unpoolx.registry import register
+
+GROUPS = 4  # of channels, each with its own points; fewer where this does not divide them
+SCOPE = 0.25  # input pixels for a unit of offset
+
+
+@register("decoder", "dysample")
+class DySample(Decoder):
+    """Bilinear interpolation at points that a 1x1 convolution moves. It starts near `bilinear`."""
+
+    def __init__(self, channels: int, factor: int) -> None:
+        super().__init__(channels, factor)
+        self.groups = max(count for count in range(1, GROUPS + 1) if channels % count == 0)
+        self.offsets = nn.Conv2d(channels, self.groups * 2 * factor**2, 1)
+        nn.init.normal_(self.offsets.weight, std=0.001)
+        nn.init.zeros_(self.offsets.get_parameter("bias"))
+
+    def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
+        (_, channels, rows, columns), (height, width) = x.shape, switches.input_size
+        wide = accumulator(x.dtype)  # half precision cannot tell neighbouring points apart
+        offsets = fit_to(F.pixel_shuffle(self.offsets(x), self.factor), (height, width))
+        across, down = offsets.to(wide).reshape(-1, 2, height, width).unbind(1)
+        across = (self._centres(width, across) + SCOPE * across) / columns
+        down = (self._centres(height, down)[:, None] + SCOPE * down) / rows
+        grid = torch.stack([across, down], -1) * 2 - 1
+        groups = x.to(wide).reshape(-1, channels // self.groups, rows, columns)
+        y = F.grid_sample(groups, grid, padding_mode="border", align_corners=False)
+        return in_layout(y.reshape(-1, channels, height, width).to(x.dtype), is_channels_last(x))
+
+    def _centres(self, count: int, like: Tensor) -> Tensor:
+        """Of the output's pixels, in input pixels from the map's edge."""
+        return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / self.factor
