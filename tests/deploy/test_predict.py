@@ -190,6 +190,17 @@ def test_tiles_cover_each_pixel_once_and_stay_on_the_grid(grid):
         assert (covered == 1).all()
 
 
+def test_mirrored_tiles_are_pooled_as_the_mirrored_image_is(lively):
+    model = lively("segnet_basic", num_classes=4, width=0.0625)
+    image = torch.randint(256, (3, 75, 1411), dtype=torch.uint8)
+    for flips, each in {"horizontal": image, "vertical": image.mT}.items():
+        whole, tiled = (
+            inference.Predictor(model, tiling, flips=flips).segment(each)
+            for tiling in (Tiling(512, 0), Tiling(320, 120))
+        )
+        assert len(whole.unique()) > 1 and agreement(whole, tiled) > 0.995
+
+
 def test_tiles_with_enough_margin_leave_no_seams(segnet, tmp_path):
     photo(tmp_path / "a.png", 301, 333)
     for name, options in {

@@ -79,7 +79,8 @@ class Map(Job):
                     f"{self.file} is {height}x{width}, above the limit of {MAX_TILES:,} tiles. "
                     "Raise tile=, or cut it up."
                 )
-            return predictor.tiling.tiles(height, width, pooling_grid(predictor.model))
+            grid = pooling_grid(predictor.model)
+            return predictor.tiling.tiles(height, width, grid, predictor.flips)
         text = (
             f"{self.file} is {height}x{width}, and size= or the model's task.size scales all of it "
             f"to {size[0]}x{size[1]}. size=null keeps its scale, and goes window by window."

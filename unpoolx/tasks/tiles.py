@@ -50,21 +50,27 @@ class Tiling:
         check_whole("tile", self.size, MIN_TILE, MAX_SIDE)
         check_whole(f"With tile={self.size}, margin", self.margin, 0, self.size * 3 // 8)
 
-    def tiles(self, height: int, width: int, grid: int) -> list[Tile]:
-        """Tiles start at multiples of `grid`, so their pooling windows are the whole image's."""
+    def tiles(self, height: int, width: int, grid: int, flips: str = "none") -> list[Tile]:
+        """Tiles start at multiples of `grid`, so their pooling windows are the whole image's.
+
+        A mirror image is pooled from the far edge, so with `flips` they end on that edge's grid.
+        """
         whole = height * width <= self.size**2
-        axes = (self._spans(side, grid, whole) for side in (height, width))
+        axes = (self._spans(side, grid, whole, flips != "none") for side in (height, width))
         return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(*axes)]
 
-    def _spans(self, side: int, grid: int, whole: bool) -> list[tuple[slice, slice, slice]]:
+    def _spans(
+        self, side: int, grid: int, whole: bool, mirrored: bool
+    ) -> list[tuple[slice, slice, slice]]:
         margin = math.ceil(self.margin / grid) * grid
         step = max((self.size - 2 * margin) // grid, 1) * grid
         if whole or side <= self.size:
             step = side
+        far_margin = margin - (-side % grid if mirrored and margin else 0)
         spans = []
         for start in range(0, side, step):
             stop, first = min(start + step, side), max(start - margin, 0)
-            seen = slice(first, min(stop + margin, side))
+            seen = slice(first, min(stop + far_margin, side))
             spans.append((seen, slice(start - first, stop - first), slice(start, stop)))
         return spans
 
@@ -141,7 +147,7 @@ class TiledModel:
     def map(self, work: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
         """The planes that `work` makes of each tile, as a batch of one, joined."""
         height, width = image.shape[1:]
-        tiles = self.tiling.tiles(height, width, pooling_grid(self.model))
+        tiles = self.tiling.tiles(height, width, pooling_grid(self.model), self.flips)
         result = image.new_empty(0)
         for seen, kept, place in tqdm(tiles, unit="tile", delay=3, leave=False, disable=None):
             planes = work(self.batch(image[:, seen[0], seen[1]]))[0]
