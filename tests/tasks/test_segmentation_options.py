@@ -40,6 +40,16 @@ def test_crops_are_the_training_samples_and_evaluation_keeps_whole_images():
     assert validation_batch(task)["image"].shape == (2, 3, 28, 44)
 
 
+def test_a_class_that_validation_lacks_cannot_choose_the_checkpoint():
+    task = make_task(monitor="dice/road")
+    road, masks = task.source.class_names.index("road"), torch.full((2, 28, 44), VOID).byte()
+    task.source.split("val").mask = masks.__getitem__
+    with pytest.raises(UserError, match="No validation mask has the class road"):
+        task.prepare_training()
+    masks[1, 5, 5] = road
+    task.prepare_training()
+
+
 @pytest.mark.parametrize("samples", [None, 3, 0])
 def test_a_model_that_samples_is_scored_by_its_samples(samples):
     task = make_task(samples=samples)

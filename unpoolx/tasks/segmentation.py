@@ -104,12 +104,11 @@ class Segmentation(Task):
         return None if is_rgb(self.source.bands) else band_statistics(self.source.split("train"))
 
     def prepare_training(self) -> None:
-        if self.monitor not in OVERALL:  # not sooner: eval matches classes by position
-            name = self.monitor.partition("/")[2]
-            check_choice("class in task.monitor", name, self.source.class_names)
         if not registry.is_built_in(type(self.source)):
             for name in sorted({"train", "val"}.intersection(self.source.splits)):
                 check_split(self.source, name)
+        if self.monitor not in OVERALL:  # not sooner: eval matches classes by position
+            self._check_monitored_class(self.monitor.partition("/")[2])
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
@@ -118,6 +117,16 @@ class Segmentation(Task):
             names = [name.strip("_").lower() for name in self.source.class_names]
             background = names.index("background") if "background" in names else None
             self.crops = ObjectCrops(split, self.crop_kind, self.crop_size, background)
+
+    def _check_monitored_class(self, name: str) -> None:
+        check_choice("class in task.monitor", name, self.source.class_names)
+        label, split = list(self.source.class_names).index(name), self.source.split("val")
+        if not any((split.mask(index) == label).any() for index in range(len(split))):
+            raise UserError(
+                f"No validation mask has the class {name}, so task.monitor={self.monitor} would "
+                "stay 0 and keep the first checkpoint. Validate on images that have it, or use "
+                "task.monitor=mean_dice."
+            )
 
     def training_size(self) -> int:
         return super().training_size() if self.crops is None else len(self.crops)
