@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 from PIL import Image
 
 from unpoolx.commands.main import run_command
@@ -62,3 +63,17 @@ def test_the_recommended_command_runs_as_printed(make_folder, capsys, name):
     run_command("train", [*shlex.split(line), *SHORT, "run_dir=run"])
     assert len(json.loads(Path("run/splits.json").read_text())["val"]) == 3
     assert json.loads(Path("run/metrics.json").read_text())["monitor"] == "mean_dice"
+
+
+def test_the_recommendation_keeps_a_users_config_and_fits_the_crop(make_folder, capsys):
+    make_folder("cracks")
+    Image.new("RGB", (200, 30)).save("cracks/images/wide.png")
+    Image.new("L", (200, 30)).save("cracks/masks/wide.png")
+    Path("my configs/data").mkdir(parents=True)
+    Path("my configs/data/mine.yaml").write_text("defaults: [folder]\nroot: cracks\n")
+    run_command("check-data", ["--config-dir", "my configs", "data=mine"])
+    (line,) = re.findall(r"unpoolx train (.*)", capsys.readouterr().out)
+    short = [key for key in SHORT if not key.startswith("augment.crop")]
+    run_command("train", [*shlex.split(line), *short, "run_dir=run"])
+    assert "images/wide.png" in json.loads(Path("run/splits.json").read_text())["train"]
+    assert OmegaConf.load("run/config.yaml").augment.crop == [30, 128]

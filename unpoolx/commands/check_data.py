@@ -1,11 +1,13 @@
 """unpoolx check-data"""
 
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 
 from unpoolx import data
 from unpoolx.commands.contact_sheet import Tile, save_sheet
@@ -27,11 +29,10 @@ SMALL_SET = 1000  # training images
 
 @dataclass
 class Census:
-    """For each mask value, void included."""
-
-    pixels: np.ndarray
+    pixels: np.ndarray  # of each mask value, void included
     masks: np.ndarray  # how many have it
     example: np.ndarray  # the index of the last one that has it
+    size: tuple[int, ...] = (0, 0)  # the greatest height and width
 
 
 def run(config: DictConfig) -> None:
@@ -68,12 +69,21 @@ def run(config: DictConfig) -> None:
         raise UserError(summarise(problems))
     print("No problems found, but see the warnings above." if warnings else "No problems found.")
     if source and not source.generated and 0 < report["images"].get("train", 0) <= SMALL_SET:
-        print(_recommendation(source.name))
+        print(_recommendation(censuses["train"].size))
 
 
-def _recommendation(name: str) -> str:
+def _recommendation(size: tuple[int, ...]) -> str:
+    runtime = HydraConfig.get().runtime
     keys = [as_typed(each) for each in job_overrides() if each.lstrip("+~").startswith("data.")]
-    command = command_line("train", "experiment=small_set", f"data={name}", *keys)
+    recipe = resources.files("unpoolx.configs") / "experiment" / "small_set.yaml"
+    crop = tuple(OmegaConf.create(recipe.read_text("utf-8")).augment.crop)
+    if (fitting := tuple(map(min, crop, size))) != crop:  # or it would train on padding
+        keys.append("augment.crop=[{},{}]".format(*fitting))
+    keys = ["experiment=small_set", f"data={runtime.choices['data']}", *keys]
+    for source in runtime.config_sources:
+        if source.provider == "command-line":  # in front, since Hydra takes no flag among keys
+            keys = ["--config-dir", source.path, *keys]
+    command = command_line("train", *keys)
     return (
         f"\nFor a set of this size, start with:\n  {command}\n"
         "If the images have an up and a down, add augment.rotate=15 augment.vertical_flip=false "
@@ -114,19 +124,21 @@ def _take_census(split: MaskedImages, title: str, findings: Findings) -> Census:
     opened_already = isinstance(split, FolderSplit)
     readers = [split.mask] if opened_already else [split.image, split.mask]
 
-    def count(index: int) -> tuple[np.ndarray, list[str]]:
-        pixels, errors = np.zeros(VOID + 1, np.int64), []
+    def count(index: int) -> tuple[np.ndarray, list[int], list[str]]:
+        pixels, size, errors = np.zeros(VOID + 1, np.int64), [0, 0], []
         for read in readers:
             try:
                 if (tensor := read(index)).ndim == 2:
                     pixels = tensor.flatten().bincount(minlength=VOID + 1).numpy()
+                    size = list(tensor.shape)
             except UserError as error:
                 errors.append(str(error))
-        return pixels, errors
+        return pixels, size, errors
 
     census = Census(*np.zeros((3, VOID + 1), np.int64))
-    for index, (pixels, errors) in enumerate(in_parallel(count, range(len(split)), title)):
+    for index, (pixels, size, errors) in enumerate(in_parallel(count, range(len(split)), title)):
         census.pixels += pixels
+        census.size = tuple(map(max, census.size, size))
         census.masks += pixels > 0
         census.example[pixels > 0] = index
         for error in errors:
