@@ -16,7 +16,9 @@ def fit_to(x: Tensor, size: Sequence[int]) -> Tensor:
     columns: Any = size[1] - x.shape[-1]
     if isinstance(rows, torch.SymInt) or isinstance(columns, torch.SymInt):
         padding: Any = (0, torch.sym_max(columns, 0), 0, torch.sym_max(rows, 0))
-        return F.pad(x, padding, mode="replicate")[..., : size[0], : size[1]]
+        x = F.pad(x, padding, mode="replicate")
+        # A slice's size would be a minimum, and those nest until tracing takes minutes.
+        return F.pad(x, (0, size[1] - x.shape[-1], 0, size[0] - x.shape[-2]))
     return _pad_edges(x, rows, columns)
 
 

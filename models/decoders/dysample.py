@@ -27,16 +27,16 @@ class DySample(Decoder):
         nn.init.zeros_(self.offsets.get_parameter("bias"))
 
     def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
-        (_, channels, rows, columns), (height, width) = x.shape, switches.input_size
+        (batch, channels, rows, columns), (height, width) = x.shape, switches.input_size
         wide = accumulator(x.dtype)  # half precision cannot tell neighbouring points apart
         offsets = fit_to(F.pixel_shuffle(self.offsets(x), self.factor), (height, width))
-        across, down = offsets.to(wide).reshape(-1, 2, height, width).unbind(1)
+        across, down = offsets.to(wide).reshape(batch * self.groups, 2, height, width).unbind(1)
         across = (self._centres(width, across) + SCOPE * across) / columns
         down = (self._centres(height, down)[:, None] + SCOPE * down) / rows
         grid = torch.stack([across, down], -1) * 2 - 1
-        groups = x.to(wide).reshape(-1, channels // self.groups, rows, columns)
+        groups = x.to(wide).reshape(batch * self.groups, channels // self.groups, rows, columns)
         y = F.grid_sample(groups, grid, padding_mode="border", align_corners=False)
-        return in_layout(y.reshape(-1, channels, height, width).to(x.dtype), is_channels_last(x))
+        return in_layout(y.reshape(batch, channels, height, width).to(x.dtype), is_channels_last(x))
 
     def _centres(self, count: int, like: Tensor) -> Tensor:
         """Of the output's pixels, in input pixels from the map's edge."""
