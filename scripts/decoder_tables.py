@@ -19,8 +19,9 @@ def decoder_table() -> str:
     ((name, _, result),) = rows_of("decoders")
     if result is None:
         return f"`{name}`: {NOT_RUN}."
-    rows = compared(result)
-    lines = findings(rows, "miou", higher_is_better=True)
+    rows, summary = compared(result), result["comparison"]
+    later = {key: summary[key] for key in ("leading", "about_intervals") if key in summary}
+    lines = findings(rows, summary["monitor"], summary["higher_is_better"], **later)
     config = result["config"]
     size, crop = (
         "x".join(map(str, each)) for each in (config["task"]["size"], config["augment"]["crop"])

@@ -27,7 +27,7 @@ OTHER_NUMBERS = {
     *("task.intermediate_weight", "task.image_weight", "task.mask_weight", "task.ranges"),
     *("task.augment", "task.ramp", "task.loss_weights", "augment.foreground", "trainer.ema"),
     *("model.stride", "model.streams"),  # a choice among a few
-    "seeds",  # whose number compare limits
+    *("seeds", "learning_rates"),  # whose number compare limits
 }
 # Keys whose default, null or auto, does not show that they take no number.
 NOT_NUMBERS = {

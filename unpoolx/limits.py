@@ -55,6 +55,7 @@ LIMITS: dict[str, dict[str, int]] = {
         "data.folds": 10_000,
         "data.fold": 10_000,
     },
+    "compare": {"search_steps": 10**9},
     "eval": {"batch_size": 65_536, "workers": 256},
     "predict": {"size": MAX_SIDE, "tile": MAX_SIDE, "margin": 6144, "samples": 10_000},
     "export": {

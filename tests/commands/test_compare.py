@@ -134,26 +134,29 @@ def test_a_recipe_chooses_the_model(capsys):
     assert "name: enet" in capsys.readouterr().out
 
 
-def test_a_difference_within_the_spread_is_called_so():
-    scores = {"near": [0.47, 0.49, 0.51], "best": [0.50, 0.52, 0.54], "far": [0.44, 0.45, 0.46]}
+def test_a_difference_is_clear_only_if_its_interval_leaves_out_zero():
+    scores = {"near": [0.49], "best": [0.52], "far": [0.45]}
     rows = [Row(name, {"miou": each}, [], Costs(0, 0, 0, 0)) for name, each in scores.items()]
+    rows[1].intervals = {"miou": {"near": (-0.01, 0.07), "far": (0.02, 0.12)}}
     assert verdict(rows, "miou", higher_is_better=True) == (
-        "`best` has the best mean mIoU."
-        " Behind it within the spread of the seeds: `near` (3.0 points)."
-        " Behind it by more than the spread of the seeds: `far` (7.0 points)."
+        "`best` has the best mean mIoU. Clearly behind it: `far` by 7.0 points (2.0 to 12.0)."
+        " Behind it, but perhaps by chance: `near` by 3.0 points (-1.0 to 7.0)."
     )
+    rows = [Row(name, {"mse": each}, [], Costs(0, 0, 0, 0)) for name, each in scores.items()][1:]
+    rows[1].intervals = {"mse": {"best": (-0.12, -0.02)}}
+    assert "Clearly behind it: `best` by 0.0700 (0.0200 to 0.120)" in verdict(rows, "mse", False)
 
 
 def test_boundaries_get_a_verdict_of_their_own():
-    rows = [
-        Row("sharp", {"miou": [0.4, 0.5], "boundary_f1": [0.32, 0.33]}, [], Costs(0, 0, 0, 0)),
-        Row("smooth", {"miou": [0.5, 0.6], "boundary_f1": [0.26, 0.27]}, [], Costs(0, 0, 0, 0)),
-    ]
-    assert findings(rows, "miou", higher_is_better=True).splitlines() == [
-        "- `smooth` has the best mean mIoU."
-        " Behind it within the spread of the seeds: `sharp` (10.0 points).",
+    scores = {
+        "sharp": {"miou": [0.4, 0.6], "boundary_f1": [0.32, 0.33]},
+        "smooth": {"miou": [0.7, 0.5], "boundary_f1": [0.26, 0.27]},
+    }
+    rows = [Row(name, each, [], Costs(0, 0, 0, 0)) for name, each in scores.items()]
+    assert findings(rows, "miou", higher_is_better=True).splitlines()[:2] == [
+        "- `smooth` has the best mean mIoU. Behind it: `sharp` by 10.0 points, in 1 of 2 seeds.",
         "- `sharp` has the best mean Boundary F1."
-        " Behind it by more than the spread of the seeds: `smooth` (6.0 points).",
+        " Behind it: `smooth` by 6.0 points, in 2 of 2 seeds.",
     ]
 
 

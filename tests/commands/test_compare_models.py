@@ -160,13 +160,18 @@ def test_a_comparison_of_release_0_1_opens_and_takes_another_decoder(tiny, tmp_p
             object_hook=lambda d, new=new: {key: d[key] for key in d if key not in new},
         )
         (run / file).write_text(json.dumps(old))
+    (run / "record.json").unlink()
+    (run / "last.pt").unlink()  # so that it cannot be trained
     before = {file: file.read_bytes() for file in run.iterdir()}
-    for decoders in ("[zero,nearest]", "[nearest,zero]"):
+    best = (run / "best.pt").rename(tmp_path / "aside.pt")
+    for decoders, is_rescored in (("[zero,nearest]", False), ("[nearest,zero]", True)):
+        if is_rescored:
+            best.rename(run / "best.pt")
         run_command("compare", [*command, f"decoders={decoders}"])
         assert [("miou_mean" in row, "mean_dice_mean" in row) for row in table(tmp_path)] == [
-            (True, False)
+            (True, is_rescored)
         ] * 2
-    assert before == {file: file.read_bytes() for file in run.iterdir()}
+    assert before == {file: file.read_bytes() for file in before}
 
 
 def test_names_stay_text():

@@ -35,7 +35,12 @@ def rows(tiny, tmp_path, monkeypatch):
         "bayes": row("model=bayesian_segnet_basic", "model.samples=3", init="base", samples=True),
         "tuned": row(init=AUTHORS_ENET),
         "vgg": row("model=segnet", "model.pretrained=vgg16"),
-        "both": row("decoders=[switch,zero]", "seeds=[0]", "trainer.max_steps=1"),
+        "both": row(
+            "decoders=[switch,zero]",
+            "seeds=[0]",
+            "trainer.max_steps=1",
+            "learning_rates=[0.02,0.03]",
+        ),
     }
     for name, each in added.items():
         monkeypatch.setitem(ROWS, name, each)
@@ -167,7 +172,8 @@ def test_a_comparison_is_a_row(monkeypatch, capsys):
     result = reproduce("both")
     assert [row["decoder"] for row in result["comparison"]["rows"]] == ["switch", "zero"]
     assert "mIoU %, zero" in capsys.readouterr().out
-    assert Path("run/both_scores.png").exists()
+    assert Path("run/both_quality.png").exists()
+    assert (result["steps"], ROWS["both"].departures(result["config"])) == (1, [])
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
-from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Scores
 from unpoolx.tasks.tiles import FLIPS
 
@@ -68,8 +67,7 @@ def score(
             options["flips"] = config.flips
         source = _open_data(saved, plain["data"], typed_keys(overrides))
         task = tasks.create(saved["task"]["name"], source, **options)
-        if isinstance(task, Segmentation):
-            task.scores_images = table is not None
+        task.scores_images = table is not None
         place(model, world, channels_last=True)
         workers = world.loader_workers(config.workers)
         evaluator = Evaluator(task, world, config.batch_size, workers, channels_last=True)

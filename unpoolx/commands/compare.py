@@ -28,7 +28,9 @@ def run(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> None
         if any(each.partition(".")[0] == key for each in typed):
             raise UserError(f"compare takes {instead} in place of {key}=.")
     choose_sweep_folder(config)
-    settle(config, typed)
+    if config.learning_rates is not None and "optim.lr" in typed:
+        raise UserError("compare takes optim.lr= or learning_rates=, not both.")
+    _settle(config, typed)
     models = {}
     if config.models is None:
         _narrow_demo(config, typed)
@@ -53,9 +55,14 @@ def _config_of_model(choice: Any) -> DictConfig:
     except HydraException as error:
         raise UserError(f"For {keys['name']}: {explain(error, 'compare', overrides)}") from error
     check_limits(config, "compare")
-    settle(config, typed_keys(overrides))
+    _settle(config, typed_keys(overrides))
     _narrow_demo(config, typed_keys(overrides))
     return config
+
+
+def _settle(config: DictConfig, typed: set[str]) -> None:
+    """A rate from the search holds for a first stage too, as one that the user types does."""
+    settle(config, typed if config.learning_rates is None else typed | {"optim.lr"})
 
 
 def _narrow_demo(config: DictConfig, typed: set[str]) -> None:

@@ -1,10 +1,12 @@
-"""The plot of a comparison's scores, and the picture of its models' outputs."""
+"""The plots of a comparison's scores, and the picture of its models' outputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from matplotlib.transforms import offset_copy
 from torch import Tensor
 
 from unpoolx.comparison.table import ERRORS, Row, label
@@ -12,6 +14,7 @@ from unpoolx.files import replacing
 from unpoolx.tasks.pictures import as_pixels
 
 TILE_INCHES = 1.6
+MARKERS = "osD^v<>PX*h"
 
 
 def save_plot(path: Path, rows: Sequence[Row], score: str, split: str) -> None:
@@ -36,6 +39,37 @@ def save_plot(path: Path, rows: Sequence[Row], score: str, split: str) -> None:
     finals.set_xticks(range(len(rows)), [_plain(row.name) for row in rows])
     if sum(len(row.name) for row in rows) > 40:
         finals.tick_params("x", labelrotation=45)
+    _save(path, figure)
+
+
+def save_quality(path: Path, rows: Sequence[Row], scores: Sequence[str]) -> None:
+    """Each score against the bytes passed, on a logarithmic axis that also has a place for none."""
+    figure = Figure(figsize=(4.2 * len(scores) + 1.6, 4), layout="constrained")
+    passed = [row.costs.passed_bytes for row in rows]
+    powers = [int(np.log10(each)) for each in passed if each] or [0]
+    ticks = [0, *(10**power for power in range(min(powers), max(powers) + 2))]
+    for axes, score in zip(figure.subplots(1, len(scores), squeeze=False)[0], scores, strict=True):
+        unit = 1 if score in ERRORS else 100
+        for position, (row, x) in enumerate(zip(rows, passed, strict=True)):
+            mean, spread = unit * row.mean(score), unit * (row.spread(score) or 0)
+            aside = passed[:position].count(x) - (passed.count(x) - 1) / 2  # among equals
+            axes.update_datalim([(x, mean - spread), (x, mean + spread)])
+            axes.errorbar(
+                *(x, mean, spread),
+                fmt=MARKERS[position % len(MARKERS)],
+                color=f"C{position}",
+                label=_plain(row.name),
+                transform=offset_copy(axes.transData, figure, 8 * aside, units="points"),
+            )
+        axes.set_xscale("symlog", linthresh=ticks[1])
+        axes.set_xlim(-0.7 * ticks[1], ticks[-1])
+        axes.set_xticks(ticks)
+        axes.minorticks_off()
+        axes.autoscale(axis="y")
+        axes.xaxis.set_major_formatter(EngFormatter("B"))
+        axes.set(xlabel="Passed from encoder to decoder, per image", ylabel=_plain(label(score)))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.suptitle(f"Mean and standard deviation over the {rows[0].repeats}", fontsize=11)
     _save(path, figure)
 
 

@@ -1,6 +1,8 @@
 """The runs of a comparison: one for each model, decoder, fold and seed."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,14 +10,18 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from unpoolx import registry
+from unpoolx.checks import check_count
+from unpoolx.comparison import records
 from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, merged, require_seed, resolved
 from unpoolx.engine.interpolation import escape
 from unpoolx.engine.resuming import changes_to_result, is_location
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 
 MAX_LISTED = 100
-OWN_KEYS = ("models", "decoders", "seeds", "split", "show_inputs")  # which train lacks
+# The keys that train lacks.
+OWN_KEYS = ("models", "decoders", "seeds", "learning_rates", "search_steps", "split", "show_inputs")
 DECODERS, SEEDS = ["switch", "zero", "transpose"], [0, 1, 2]
 
 
@@ -27,6 +33,9 @@ class Variant:
     model: str | None
     decoder: Config
     config: DictConfig
+    rate: float | None = None  # in place of the config's, in or after a search
+    steps: int | None = None  # likewise, in a search with shorter runs
+    search: list[tuple[float, float | None]] = field(default_factory=list)  # rates and scores
 
 
 @dataclass
@@ -34,10 +43,23 @@ class Plan:
     variants: list[Variant]
     folds: list[int | None]
     seeds: list[int]
+    rates: list[float]  # to search, rising
+    search_steps: int | None
 
     def repeats(self) -> list[tuple[int | None, int]]:
         """The fold and the seed of each run of a variant."""
         return [(fold, seed) for seed, fold in product(self.seeds, self.folds)]
+
+    def trial(self, variant: Variant, rate: float) -> tuple[Variant, int | None, int]:
+        """A run of the search. At full length, it is also the first run at that rate."""
+        return replace(variant, rate=rate, steps=self.search_steps), *self.repeats()[0]
+
+    def possible_runs(self) -> Iterator[tuple[Variant, int | None, int]]:
+        """Whichever rates win."""
+        for variant in self.variants:
+            yield from (self.trial(variant, rate) for rate in self.rates if self.search_steps)
+            for each in [replace(variant, rate=rate) for rate in self.rates] or [variant]:
+                yield from ((each, *repeat) for repeat in self.repeats())
 
 
 def make_plan(config: DictConfig, models: dict[str, DictConfig], one_fold: bool) -> Plan:
@@ -66,7 +88,23 @@ def make_plan(config: DictConfig, models: dict[str, DictConfig], one_fold: bool)
     seeds = distinct("seeds", enough if plain["seeds"] is None else plain["seeds"])
     for seed in seeds:
         require_seed(seed)
-    return Plan(variants, folds, seeds)
+    rates = rates_to_search(plain["learning_rates"], plain["search_steps"])
+    return Plan(variants, folds, seeds, rates, plain["search_steps"])
+
+
+def rates_to_search(given: Any, steps: Any) -> list[float]:
+    if given is None:
+        if steps is not None:
+            raise UserError("search_steps needs rates, as in 'learning_rates=[0.001,0.003,0.01]'.")
+        return []
+    rates = distinct("learning_rates", given)
+    if not all(type(rate) in (int, float) and 0 < rate < math.inf for rate in rates):
+        raise UserError(f"learning_rates must be numbers above 0, not {given}.")
+    if len(set(rates)) < 2:
+        raise UserError("learning_rates needs two rates or more. For just one, set optim.lr=.")
+    if steps is not None:
+        check_count("search_steps", steps, limit("search_steps", "compare"))
+    return sorted(set(map(float, rates)))
 
 
 def _problem(config: Config) -> tuple[Any, ...]:
@@ -93,8 +131,9 @@ def _decoder(choice: Any) -> Config:
 
 
 def folder_of(home: Path, variant: Variant, fold: int | None, seed: int) -> Path:
-    parts = variant.model, variant.decoder["name"], None if fold is None else f"fold_{fold}"
-    return home.joinpath(*filter(None, parts), f"seed_{seed}")
+    levels = {"lr": variant.rate, "steps": variant.steps, "fold": fold, "seed": seed}
+    named = (f"{name}_{value}" for name, value in levels.items() if value is not None)
+    return home.joinpath(variant.model or "", variant.decoder["name"], *named)
 
 
 def run_config(home: Path, variant: Variant, fold: int | None, seed: int) -> DictConfig:
@@ -106,9 +145,18 @@ def run_config(home: Path, variant: Variant, fold: int | None, seed: int) -> Dic
     own = merged(variant.config, {"seed": seed} | where | data)
     OmegaConf.set_struct(own, False)
     own.decoder = variant.decoder
+    if variant.rate is not None:
+        own.optim.lr = variant.rate
+    if variant.steps is not None:
+        own.trainer.max_steps, own.trainer.max_epochs = variant.steps, None
     for key in OWN_KEYS:
         del own[key]
-    if started and (changes := _changes(resolved(run_folder.read_config(folder)), resolved(own))):
+    record = records.read(folder)
+    if started:
+        changes = _changes(resolved(run_folder.read_config(folder)), resolved(own))
+    else:
+        changes = record.changes(resolved(own)) if record else []
+    if changes:
         raise UserError(
             f"{folder} was trained with other settings, so it cannot be compared with new runs: "
             f"this command changes {changes[0]}. Repeat its settings, or name another run_dir."

@@ -1,6 +1,5 @@
 """From a comparison's finished runs to its tables and figures."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,66 +7,95 @@ from typing import Any
 import torch
 
 from unpoolx.comparison import costs, figures
+from unpoolx.comparison.intervals import add_intervals
 from unpoolx.comparison.markup import markdown_text
-from unpoolx.comparison.plan import Plan, Variant, folder_of
-from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings
+from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
+from unpoolx.comparison.records import Record, has_weights
+from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings, judged
 from unpoolx.engine import checkpoint
-from unpoolx.engine.build import resolved
+from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.run_folder import BEST, FIRST_STAGE, LAST, METRICS
+from unpoolx.engine.run_folder import BEST, LAST
+from unpoolx.engine.training import new_trainer
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import write_json, write_text
 from unpoolx.tasks.confusion import by_class
-from unpoolx.tasks.task import Task
+from unpoolx.tasks.task import Scores, Task
 
 SUMMARY = "comparison"
 
 
-def scores_file(run: Path, split: str) -> Path:
-    return run / f"{split}_scores.json"
-
-
-def write_report(home: Path, plan: Plan, tasks: list[Task], split: str, world: World) -> str:
-    """`tasks` has each variant's, on the first fold. Returns the Markdown."""
-    variants = {variant.title: variant for variant in plan.variants}
-    runs = {
-        title: [folder_of(home, variant, *repeat) for repeat in plan.repeats()]
-        for title, variant in variants.items()
-    }
-    trainers = {
-        title: Trainer(resolved(each.config), task, checkpoint.load(runs[title][0] / BEST), world)
-        for (title, each), task in zip(variants.items(), tasks, strict=True)
-    }
-    _save_outputs(home / "outputs.png", trainers, split)
-    for title, (first, *_) in runs.items():
-        if (first / LAST).exists():  # a fresh optimiser's first steps may cost more
-            trainers[title].optimiser.restore(
-                checkpoint.read(first / LAST)["training"]["optimiser"]
-            )
+def write_report(
+    home: Path, plan: Plan, done: list[list[Record]], tasks: list[Task], split: str, world: World
+) -> str:
+    """`done` has each variant's runs, and `tasks` its task on the first fold. Returns Markdown."""
+    trainers = _trained(home, plan, tasks, world)
+    is_fresh, picture = len(trainers) < len(plan.variants), home / "outputs.png"
+    if is_fresh and picture.exists():
+        print(f"Some weights are gone, so {picture} is left as it is.")
+    elif trainers:
+        _save_outputs(picture, trainers, split, plan.variants[0].config.show_inputs)
+    if is_fresh:  # for all alike: sparsity changes speed
+        configs = {each.title: _timed_config(home, plan, each) for each in plan.variants}
+        trainers = {title: new_trainer(config, world) for title, config in configs.items()}
     measured, task = costs.measure(trainers), tasks[0]
     rows = [
-        _row(variant, runs[title], len(plan.folds), split, task.monitor, measured[title])
-        for title, variant in variants.items()
+        _row(plan, variant, runs, split, measured[variant.title])
+        for variant, runs in zip(plan.variants, done, strict=True)
     ]
-    leading = _leading_scores(next(iter(runs.values())), split, task.monitor)
+    leading = _leading_scores(done[0], split, task.monitor)
     leading = [score for score in leading if all(score in row.scores for row in rows)]
+    scores, source = judged(rows, task.monitor, leading), task.source
+    groups = None
+    if len(plan.folds) == 1 or split == "test":  # all runs are scored on the same images
+        groups = source.image_groups(split) or range(len(source.split(split)))
+    tallies = [[run.tallies.get(split, {}) for run in runs] for runs in done]
+    summary: dict[str, Any] = {
+        "monitor": task.monitor,
+        "higher_is_better": task.higher_is_better,
+        "leading": leading,
+        "about_intervals": add_intervals(rows, tallies, scores, groups, source.class_names),
+    }
     figures.save_plot(home / "scores.png", rows, task.monitor, split)
+    if not rows[0].model:  # a model may pass more than its decoder takes
+        figures.save_quality(
+            home / "quality.png", rows, list(dict.fromkeys([scores[0], scores[-1]]))
+        )
 
-    trainer, source = next(iter(trainers.values())), task.source
+    trainer = next(iter(trainers.values()))
     subject = "Models" if rows[0].model else f"Decoders of {_network(trainer)}"
     heading = f"{subject} on {source.name}{' (generated data)' if source.generated else ''}"
-    method = _method(plan, trainers, split)
+    method = f"{_method(plan, trainers, split)} {_about_costs(rows[0], trainer, is_fresh)}"
     text = (
         f"# {markdown_text(heading)}\n\n{as_markdown(rows, leading)}\n\n"
-        f"{findings(rows, task.monitor, task.higher_is_better)}\n\n{markdown_text(method)}\n"
+        f"{findings(rows, **summary)}\n\n{markdown_text(method)}\n"
     )
     write_text(home / f"{SUMMARY}.md", text)
     write_text(home / f"{SUMMARY}.csv", as_csv(rows))
     write_text(home / f"{SUMMARY}.tex", as_latex(rows, leading, f"{heading}. {method}"))
-    summary = {"split": split, "monitor": task.monitor, "higher_is_better": task.higher_is_better}
-    write_json(home / f"{SUMMARY}.json", summary | {"rows": [asdict(row) for row in rows]})
+    more = {"method": method, "rows": [asdict(row) for row in rows]}
+    write_json(home / f"{SUMMARY}.json", {"split": split} | summary | more)
     return text
+
+
+def _timed_config(home: Path, plan: Plan, variant: Variant) -> Config:
+    config = resolved(run_config(home, variant, *plan.repeats()[0]))
+    config["trainer"]["compile"] = config["trainer"]["compile"] is True  # auto would begin midway
+    return config
+
+
+def _trained(home: Path, plan: Plan, tasks: list[Task], world: World) -> dict[str, Trainer]:
+    """For each variant that has one, the first seed of the first fold that still has weights."""
+    trainers = {}
+    for variant, task in zip(plan.variants, tasks, strict=True):
+        folders = (folder_of(home, variant, plan.folds[0], seed) for seed in plan.seeds)
+        if folder := next(filter(has_weights, folders), None):
+            config, model = _timed_config(home, plan, variant), checkpoint.load(folder / BEST)
+            trainer = trainers[variant.title] = Trainer(config, task, model, world)
+            if (folder / LAST).exists():  # a fresh optimiser's first steps may cost more
+                trainer.optimiser.restore(checkpoint.read(folder / LAST)["training"]["optimiser"])
+    return trainers
 
 
 def _network(trainer: Trainer) -> str:
@@ -94,65 +122,68 @@ def _method(plan: Plan, trainers: dict[str, Trainer], split: str) -> str:
         length = ", ".join(f"{each} ({title})" for title, each in lengths.items())
     narrowed = [_network(each) for each in trainers.values() if _network(each) != each.model.name]
     flips = first.config["task"].get("flips", "none")
+    search = (
+        f"Each row's learning rate is the best on validation of {plan.rates}, in its first run"
+        f"{f' cut to {plan.search_steps} steps' if plan.search_steps else ''}."
+    )
     sentences = [
         f"Scores are on the {split} split, as mean ± standard deviation over {repeats}.",
         f"Predictions are averaged over {flips} flips." * (flips != "none"),
         f"Each run took {length}; its checkpoint was chosen on validation.",
         "That is the split scored here, which flatters the scores." * (split == "val"),
+        search * bool(plan.rates),
         f"The runs had {' and '.join(dict.fromkeys(narrowed))}." * (of_models and bool(narrowed)),
-        "Minutes are those of one run, validation included."
-        if of_models
-        else "Bytes passed are the switches and guides of one image.",
-        "Milliseconds are per image (inference at batch 1, up to the output picture), on "
-        f"{first.world.device} with {threads_in_use()}.",
     ]
     return " ".join(filter(None, sentences))
 
 
-def _read(file: Path) -> dict[str, Any]:
-    return json.loads(file.read_text("utf-8"))
+def _about_costs(row: Row, trainer: Trainer, is_fresh: bool) -> str:
+    calls = f"{row.costs.inference_calls} calls of inference (at batch 1, up to the output picture)"
+    sentences = [
+        "Minutes are those of one run, validation included."
+        if row.model
+        else "Bytes passed are the switches and guides of one image.",
+        "Training MB is the peak of a step." * (row.costs.peak_training_bytes is not None),
+        "Milliseconds are per image, as the median and quartiles of",
+        f"{row.costs.training_calls} steps and" * (not row.model),
+        f"{calls}, on {trainer.world.device} with {threads_in_use()}.",
+        "The costs are those of untrained weights, since trained ones are gone." * is_fresh,
+    ]
+    return " ".join(filter(None, sentences))
 
 
-def _leading_scores(folders: list[Path], split: str, monitor: str) -> list[str]:
+def _leading_scores(runs: list[Record], split: str, monitor: str) -> list[str]:
     """Of two classes the rarer is the object, whose scores papers give. Then the monitored one."""
-    classes = [_read(scores_file(run, split)).get("classes", ()) for run in folders]
+    classes = [run.scores[split].get("classes", ()) for run in runs]
     if len(classes[0]) != 2:
         return [monitor]
     rarer = min((1, 0), key=lambda k: sum(each[k]["pixels"] for each in classes))
     return [f"{score}/{classes[0][rarer]['name']}" for score in ("dice", "iou")] + [monitor]
 
 
-def _seconds(run: Path) -> float:
-    if not (run / METRICS).exists():
-        return 0
-    return _read(run / METRICS)["seconds"] + _seconds(run / FIRST_STAGE)
-
-
-def _row(
-    variant: Variant, folders: list[Path], folds: int, split: str, monitor: str, cost: costs.Costs
-) -> Row:
-    scores = [_read(scores_file(run, split)) for run in folders]
-    scores = [by_class(each) | each for each in scores]
-    histories = [_read(run / METRICS)["history"] for run in folders]
+def _row(plan: Plan, variant: Variant, runs: list[Record], split: str, cost: costs.Costs) -> Row:
+    scores: list[Scores] = [by_class(run.scores[split]) | run.scores[split] for run in runs]
     names = [*LABELS, *by_class(scores[0])]
     names = [name for name in names if all(each.get(name) is not None for each in scores)]
     return Row(
         variant.decoder["name"],
         {name: [each[name] for each in scores] for name in names},
-        [[(entry["step"], entry[monitor]) for entry in history] for history in histories],
+        [[(step, score) for step, score in run.curve] for run in runs],
         cost,
         variant.model,
         variant.title,
-        folds,
-        [_seconds(run) / 60 for run in folders],
+        len(plan.folds),
+        [run.seconds / 60 for run in runs],
+        [folder_of(Path(), variant, *repeat).as_posix() for repeat in plan.repeats()],
+        variant.rate,
+        variant.search,
     )
 
 
 @torch.no_grad()
 @full_float32()
-def _save_outputs(path: Path, trainers: dict[str, Trainer], split: str) -> None:
+def _save_outputs(path: Path, trainers: dict[str, Trainer], split: str, inputs: bool) -> None:
     first = next(iter(trainers.values()))
-    inputs = first.config["show_inputs"]
     columns = first.task.references(first.evaluator.showcase(split, 4)) if inputs else {}
     for name, each in trainers.items():
         columns[name] = each.task.outputs(each.model.eval(), each.evaluator.showcase(split, 4))

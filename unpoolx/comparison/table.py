@@ -1,4 +1,4 @@
-"""Scores over runs as Markdown, CSV and LaTeX, and which differences exceed their spread."""
+"""Scores over runs as Markdown, CSV and LaTeX, and the differences between rows in words."""
 
 import csv
 import io
@@ -25,6 +25,7 @@ LABELS = {
 OF_A_CLASS = {"iou": "IoU", "accuracy": "Recall", "dice": "Dice", "precision": "Precision"}
 ACCURACIES = ("class_accuracy", "global_accuracy")
 ERRORS = ("mse", "rmse")  # the other scores are fractions, shown in per cent
+NO_TALLIES = "There are no intervals, since not all runs kept their per-image tallies."
 
 
 def title(score: str) -> str:
@@ -54,6 +55,11 @@ class Row:
     name: str = ""
     folds: int = 1
     minutes: list[float] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)  # their folders, below the comparison's
+    learning_rate: float | None = None  # if a search chose it
+    search: list[tuple[float, float | None]] = field(default_factory=list)  # None diverged
+    # By score and by the other row's name: of this row's score less the other's.
+    intervals: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name = self.name or self.decoder
@@ -95,15 +101,28 @@ def _cells(rows: Sequence[Row], leading: Sequence[str]) -> list[list[str]]:
     def columns(row: Row) -> dict[str, str]:
         cells = {"Model" if of_models else "Decoder": row.name}
         cells |= {label(score): row.cell(score) for score in scores}
+        if row.learning_rate:
+            cells["Learning rate"] = f"{row.learning_rate:g}"
         cells["Parameters"] = f"{row.costs.parameters:,}"
+        if not of_models:
+            cells["Bytes passed"] = f"{row.costs.passed_bytes:,}"
+        if row.costs.peak_training_bytes is not None:
+            cells["Training MB"] = f"{row.costs.peak_training_bytes / 1e6:,.1f}"
         if of_models:
             cells["Training minutes"] = f"{statistics.fmean(row.minutes):.1f}"
         else:
-            cells["Bytes passed"] = f"{row.costs.passed_bytes:,}"
-            cells["Training ms"] = f"{row.costs.training_ms:.2f}"
-        return cells | {"Inference ms": f"{row.costs.inference_ms:.2f}"}
+            cells["Training ms"] = _time(row.costs, "training_ms")
+        return cells | {"Inference ms": _time(row.costs, "inference_ms")}
 
     return [list(columns(rows[0])), *(list(columns(row).values()) for row in rows)]
+
+
+def _time(costs: Costs, name: str) -> str:
+    median, low, high = (getattr(costs, name + end) for end in ("", "_q1", "_q3"))
+    if low is None:
+        return f"{median:.2f}"
+    places = 2 if median < 10 else 1 if median < 100 else 0
+    return f"{median:.{places}f} ({low:.{places}f} to {high:.{places}f})"
 
 
 def _shared(rows: Sequence[Row]) -> list[str]:
@@ -132,6 +151,7 @@ def as_csv(rows: Sequence[Row]) -> str:
         }
         | asdict(row.costs)
         | {"folds": row.folds, "training_minutes": statistics.fmean(row.minutes)}
+        | ({"learning_rate": row.learning_rate} if row.learning_rate else {})
         for row in rows
     ]
     text = io.StringIO()
@@ -142,32 +162,50 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def verdict(rows: Sequence[Row], score: str, higher_is_better: bool) -> str:
-    """A difference is within the spread when the two bands of mean ± deviation touch."""
+    """How far each row is behind the best. Without an interval, in how many of the paired runs."""
     best, *others = sorted(rows, key=lambda row: row.mean(score), reverse=higher_is_better)
-    name = markdown_text(title(score).removeprefix("Mean "))
-    lead = f"`{best.name}` has the best mean {name}."
+    name, sign = markdown_text(title(score).removeprefix("Mean ")), 1 if higher_is_better else -1
     if any(row.is_bound(score) for row in rows):
         return f"{name} has no verdict: where marked ≥, noise allowed only a lower bound."
-    if best.spread(score) is None:
-        return f"{lead} One seed shows no spread, so any difference may be chance."
-    behind: dict[str, list[str]] = {"within": [], "by more than": []}
+    clear, unclear, unknown = "Clearly behind it", "Behind it, but perhaps by chance", "Behind it"
+    behind: dict[str, list[str]] = {clear: [], unclear: [], unknown: []}
     for row in others:
-        gap = abs(best.mean(score) - row.mean(score))
-        within = gap <= (best.spread(score) or 0) + (row.spread(score) or 0)
-        amount = shown(score, gap) + ("" if score in ERRORS else " points")
-        behind["within" if within else "by more than"].append(f"`{row.name}` ({amount})")
-    return lead + "".join(
-        f" Behind it {size} the spread of the {best.repeats}: {', '.join(names)}."
-        for size, names in behind.items()
-        if names
-    )
+        gap = shown(score, abs(best.mean(score) - row.mean(score)))
+        text = f"`{row.name}` by {gap}{'' if score in ERRORS else ' points'}"
+        if ends := best.intervals.get(score, {}).get(row.name):
+            low, high = sorted(sign * end for end in ends)
+            text += f" ({shown(score, low)} to {shown(score, high)})"
+            behind[clear if low > 0 else unclear].append(text)
+        else:
+            pairs = zip(best.scores[score], row.scores[score], strict=True)
+            lost = [sign * ours > sign * theirs for ours, theirs in pairs]
+            count = f", in {sum(lost)} of {len(lost)} {best.repeats}" * (len(lost) > 1)
+            behind[unknown].append(text + count)
+    lists = (f" {kind}: {'; '.join(texts)}." for kind, texts in behind.items() if texts)
+    return f"`{best.name}` has the best mean {name}.{''.join(lists)}"
 
 
-def findings(rows: Sequence[Row], monitor: str, higher_is_better: bool) -> str:
-    """A list of verdicts: on the score that chose the checkpoints, and on the decoder's detail."""
-    scores = {monitor: higher_is_better}
-    if "boundary_f1" in rows[0].scores:
-        scores["boundary_f1"] = True
-    if monitor == "error_rate" and "mse" in rows[0].scores:
-        scores["mse"] = False
-    return "\n".join(f"- {verdict(rows, score, higher)}" for score, higher in scores.items())
+def judged(rows: Sequence[Row], monitor: str, leading: Sequence[str] = ()) -> list[str]:
+    """The first leading score, the one that chose the checkpoints, and the decoder's detail."""
+    details = [score for score in ("boundary_f1", "mse") if score in _shared(rows)]
+    return list(dict.fromkeys([*leading[:1], monitor, *details * (monitor not in ERRORS)]))
+
+
+def findings(
+    rows: Sequence[Row],
+    monitor: str,
+    higher_is_better: bool,
+    leading: Sequence[str] = (),
+    about_intervals: str = NO_TALLIES,
+) -> str:
+    """A list: the verdicts, what they rest on, and where a search may have been too narrow."""
+    lines = [verdict(rows, score, higher_is_better) for score in judged(rows, monitor, leading)]
+    lines.append(about_intervals)
+    for edge, end, beyond in (("lowest", 0, "lower"), ("highest", -1, "higher")):
+        names = [f"`{r.name}`" for r in rows if r.search and r.learning_rate == r.search[end][0]]
+        if names:
+            lines.append(
+                f"The {edge} rate of the search won for {', '.join(names)}, so a {beyond} one may "
+                "be better still."
+            )
+    return "\n".join(f"- {line}" for line in lines if line)

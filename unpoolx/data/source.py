@@ -1,7 +1,7 @@
 """What tasks may ask of a data set."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
@@ -41,6 +41,10 @@ class Source(ABC, Generic[Split]):
 
     @abstractmethod
     def open_split(self, name: str) -> Split: ...
+
+    def image_groups(self, split: str) -> Sequence[Hashable] | None:
+        """Each image's group, where some resemble each other and so are not independent."""
+        return None
 
     def decisions(self) -> dict[str, Any]:
         """Plain arguments that the source worked out itself, and that must not change later."""

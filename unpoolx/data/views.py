@@ -95,6 +95,9 @@ class ViewSource(ImageSource[Views]):
             )
         return splits
 
+    def image_groups(self, split: str) -> list[int]:
+        return [view.label for view in self._views_by_split[split]]
+
     def open_split(self, name: str) -> Views:
         return Views(
             self._views_by_split[name], self.load, (self.channels + 1, self.size, self.size)

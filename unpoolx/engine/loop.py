@@ -32,6 +32,10 @@ from unpoolx.tasks.task import Scores, Task, Tensors
 MAX_UNREAD = 100  # steps, so that a run that has diverged stops however rarely it logs
 
 
+class Diverged(UserError):
+    """The loss, the weights or the score are no longer finite."""
+
+
 class Trainer:
     """Random numbers are seeded afresh for each sample and step, so none need saving."""
 
@@ -267,8 +271,8 @@ class Trainer:
         with self._as_saved():
             self.world.on_main(write)
 
-    def _diverged(self, symptom: str, step: int | None = None) -> UserError:
-        return UserError(
+    def _diverged(self, symptom: str, step: int | None = None) -> Diverged:
+        return Diverged(
             f"{symptom} at step {step or self.progress.step}, so training has stopped. The "
             f"checkpoints in {self.logger.folder} are from before that. Resume with a lower "
             "optim.lr, with trainer.clip_grad_norm=1 or with trainer.precision=float32."

@@ -99,7 +99,7 @@ def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -
             world.on_main(functools.partial(run_folder.require_unused, place))
     else:
         saved = _read_last(folder)
-    trainer = _resumed_trainer(plain, saved, world) if saved else _new_trainer(plain, world)
+    trainer = _resumed_trainer(plain, saved, world) if saved else new_trainer(plain, world)
     if saved:
         _keep_later_best(trainer, folder)
     earlier = []
@@ -137,7 +137,7 @@ def _read_last(folder: Path) -> Checkpoint | None:
     return saved
 
 
-def _new_trainer(config: Config, world: World) -> Trainer:
+def new_trainer(config: Config, world: World) -> Trainer:
     start = checkpoint.read(config["init"]) if config["init"] else None
     task = build_task(config)
     model = build_model(_expecting_input_of(start, config) if start else config, task)

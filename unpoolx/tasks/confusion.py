@@ -40,16 +40,21 @@ def confusion_scores(matrix: Tensor, class_names: Sequence[str]) -> Scores:
     return count_scores(class_counts(matrix), class_names)
 
 
-def count_scores(counts: Tensor, class_names: Sequence[str]) -> Scores:
-    """A class with no pixel to score has None, and stays out of the mean."""
-    right, true, predicted = counts.double()
-    each = {
+def class_scores(counts: Tensor) -> dict[str, Tensor]:
+    """From ... x 3 x classes. A class with no pixel to score has NaN."""
+    right, true, predicted = counts.double().unbind(-2)
+    return {
         "iou": right / (true + predicted - right),
         "accuracy": right / true,
         "dice": 2 * right / (true + predicted),
         # A class that is never predicted has 0, or to miss it would raise the mean.
         "precision": right / predicted.where(predicted > 0, true),
     }
+
+
+def count_scores(counts: Tensor, class_names: Sequence[str]) -> Scores:
+    """A class with no pixel to score has None, and stays out of the mean."""
+    each, (right, true, _) = class_scores(counts), counts.double()
 
     def plain(score: Tensor) -> float | None:
         return None if score.isnan() else score.item()

@@ -109,7 +109,7 @@ class Generation(Task):
         drawn, true = mask > 0.5, batch["mask"] > 0.5
         return {
             "images": batch["label"].new_tensor(len(image)),
-            "mse": squared_errors(image, batch["image"]).sum(),
+            **self.summed({"mse": squared_errors(image, batch["image"])}),
             "nearest_view_mse": squared_errors(batch["nearest"], batch["image"]).sum(),
             "mask_mse": squared_errors(mask, batch["mask"]).sum(),
             "intersection": (drawn & true).sum(),

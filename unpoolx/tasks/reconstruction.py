@@ -135,13 +135,13 @@ class Reconstruction(Task):
     def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
         image = batch["image"] / 255
         output: Autoencoded = model(image, details=True)
-        tallies = {"images": batch["label"].new_tensor(len(image))}
+        each = {}
         if output.reconstruction is not None:
             for name, errors in INPUT_LOSSES.items():
-                tallies[name] = errors(output.reconstruction, image).sum()
+                each[name] = errors(output.reconstruction, image)
         if output.logits is not None:
-            tallies["error_rate"] = (output.logits.argmax(1) != batch["label"]).sum()
-        return tallies
+            each["error_rate"] = (output.logits.argmax(1) != batch["label"]).long()
+        return {"images": batch["label"].new_tensor(len(image))} | self.summed(each)
 
     def scores(self, tallies: Tensors) -> Scores:
         images = int(tallies["images"])

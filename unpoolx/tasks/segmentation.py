@@ -87,7 +87,7 @@ class Segmentation(Task):
         self.levels: tuple[Tensor, Tensor] | None = None
         self.size, self.loss_mean, self.monitor = size, loss_mean, monitor
         self.weighting, self.enet_constant = class_weights, enet_constant
-        self.scores_boundaries, self.scores_images = boundary_f1, False
+        self.scores_boundaries = boundary_f1
         self.augment = parse(Augmentation, "augment", augment or {})
         self.crops_at_random = self.augment.crop is not None
         self.num_classes = len(source.class_names)

@@ -24,6 +24,7 @@ class Task(ABC):
 
     monitor: str  # the validation score that chooses best.pt
     higher_is_better: ClassVar[bool]
+    scores_images = False  # whether `tally` has each sample's own too, under `EACH`
     crops_at_random = False  # so that an epoch shows only a part of each image
 
     def __init__(self, source: Source) -> None:
@@ -60,6 +61,11 @@ class Task(ABC):
     @abstractmethod
     def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
         """Statistics of one evaluation batch, which are added up over a split."""
+
+    def summed(self, each: Tensors) -> Tensors:
+        """The tallies of statistics that have a value for each sample."""
+        own = {EACH + name: values for name, values in each.items() if self.scores_images}
+        return {name: values.sum() for name, values in each.items()} | own
 
     @abstractmethod
     def scores(self, tallies: Tensors) -> Scores: ...

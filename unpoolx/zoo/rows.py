@@ -39,7 +39,8 @@ class ZooRow:
     def pictures(self) -> tuple[str, ...]:
         """Kept beside the result. They show a model's outputs, never a data set's images."""
         if self.compares:
-            return ("outputs", "scores")
+            of_models = any(each.startswith("models=") for each in self.overrides)
+            return ("outputs", "scores") if of_models else ("outputs", "scores", "quality")
         if self.section == "camvid":
             return ("outputs", "confidence") if self.samples else ("outputs",)
         return ("view_interpolation", "class_interpolation") if self.section == "generator" else ()
@@ -52,6 +53,8 @@ class ZooRow:
         own = self.config()
         if self.compares:  # against the first decoder and seed, or whichever this run has
             own |= {"decoder": saved["decoder"], "seed": saved["seed"]}
+            if saved["optim"]["lr"] in (own["learning_rates"] or ()):
+                own["optim"]["lr"] = saved["optim"]["lr"]
             own = {key: own[key] for key in saved}
         if own["model"].get("pretrained") and saved["model"].get("pretrained"):
             own["model"]["pretrained"] = saved["model"]["pretrained"]

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from unpoolx.comparison import records
+from unpoolx.comparison.records import RECORD, portable
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, resolved
-from unpoolx.engine.resuming import is_location
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
@@ -84,7 +85,7 @@ def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
     if not guards.has_finished(folder):
         raise UserError("The run is not finished, so it is not scored. Repeat this command.")
 
-    config, stages = resolved(run_folder.read_config(folder)), _stages(folder)
+    config, stages = resolved(run_folder.read_config(folder)), records.stages(folder)
     result = {
         "config": portable(config) | ({"init": row.init} if row.init else {}),
         "steps": sum(stage["step"] for stage in stages),
@@ -103,26 +104,21 @@ def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
 def _compare(run: RowRun, command: Command, overrides: list[str]) -> Result:
     row, folder = run.row, run.folder
     command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
-    plan = row.config()
-    runs = [folder / each / f"seed_{seed}" for each in plan["decoders"] for seed in plan["seeds"]]
     for kind in row.pictures:
         shutil.copy(folder / f"{kind}.png", run.picture(kind))
+    summary = json.loads((folder / "comparison.json").read_text("utf-8"))
+    runs = [each["runs"][0] for each in summary["rows"]]
+    homes = {folder / each.partition("/")[0] for each in runs}  # which hold the search's runs too
+    done = {file.parent: records.read(file.parent) for home in homes for file in home.rglob(RECORD)}
+    first = done[folder / runs[0]]
+    assert first
     return {
-        "config": portable(resolved(run_folder.read_config(runs[0]))),
-        "seeds": plan["seeds"],
-        "steps": sum(stage["step"] for stage in _stages(runs[0])),
-        "seconds": round(sum(stage["seconds"] for each in runs for stage in _stages(each)), 1),
-        "comparison": json.loads((folder / "comparison.json").read_text("utf-8")),
+        "config": first.config,
+        "seeds": row.config()["seeds"],
+        "steps": first.steps,
+        "seconds": round(sum(each.seconds for each in done.values() if each), 1),
+        "comparison": summary,
     }
-
-
-def portable(value: Any, key: str = "") -> Any:
-    """A config without the paths of this machine."""
-    if isinstance(value, dict):
-        return {name: portable(each, name) for name, each in value.items()}
-    if is_location(key):
-        return None
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def ship(source: Path, path: Path, config: Config) -> None:
@@ -131,13 +127,6 @@ def ship(source: Path, path: Path, config: Config) -> None:
     saved["weights"] = {key: t.half() if t.ndim > 1 else t for key, t in saved["weights"].items()}
     saved["data"] = portable(saved["data"])
     checkpoint.write(path, saved | {"recipe": config, "terms": CAMVID_TERMS})
-
-
-def _stages(folder: Path) -> list[dict[str, Any]]:
-    """The metrics of each stage of a finished run, in order."""
-    before = folder / run_folder.FIRST_STAGE
-    own = json.loads((folder / run_folder.METRICS).read_text("utf-8"))
-    return [*(_stages(before) if before.exists() else []), own]
 
 
 def _thinned(history: list[Any]) -> list[Any]:

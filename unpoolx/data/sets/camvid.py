@@ -1,5 +1,6 @@
 """CamVid (Brostow, Fauqueur and Cipolla), in the SegNet authors' 11 classes and split."""
 
+import re
 from pathlib import Path
 
 from unpoolx.data.download import Archive, obtain, require_labels
@@ -24,6 +25,7 @@ CLASSES = {
 }
 CODES = {index: index for index in range(len(CLASSES))} | {len(CLASSES): VOID}
 SIZE = (360, 480)
+STRETCH = 600  # video frames, or 20 s: by then an image's scores say little of a later one's
 
 LAYOUT = Layout(
     "CamVid",
@@ -54,11 +56,21 @@ def check_download(folder: Path) -> None:
     require_labels(everything, LABELS_SHA256)
 
 
+def stretch_of(name: str) -> tuple[str, int]:
+    """The drive, and the stretch of it, that an image such as Seq05VD_f00030.png is from."""
+    found = re.match(r"(.+)_f?(\d+)\.", name)
+    return (found[1], int(found[2]) // STRETCH) if found else (name, 0)
+
+
 @register("data", "camvid")
 class CamVid(SegmentationSource):
     def __init__(self, root: str | None = None) -> None:
         self.root = root
         self.class_names, self.class_colours = list(CLASSES), list(CLASSES.values())
+
+    def image_groups(self, split: str) -> list[tuple[str, int]]:
+        images = self.split(split)
+        return [stretch_of(images.image_name(index)) for index in range(len(images))]
 
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "camvid", LAYOUT, [ARCHIVE], check_download)

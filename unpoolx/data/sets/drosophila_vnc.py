@@ -56,6 +56,9 @@ class DrosophilaVNC(SegmentationSource):
         self.root = root
         self.class_names, self.class_colours = list(CLASSES), list(CLASSES.values())
 
+    def image_groups(self, split: str) -> list[str]:
+        return ["stack1"] * len(SPLITS[split])
+
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "drosophila_vnc", LAYOUT, [ARCHIVE], check_download)
         pairs = list_pairs(folder, SPLITS[name])

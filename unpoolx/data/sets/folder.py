@@ -90,7 +90,7 @@ class UserFolder(SegmentationSource):
         check_flag("data.skip_unpaired", skip_unpaired)
         if channels is not None:
             check_count("data.channels", channels)
-        self.root = _existing_folder(root)
+        self.root, self.group = _existing_folder(root), group
         self.options = Options(ignore, encoding, snap, mask_rotation)
         self.decided = decided or {}
         self.chosen = {
@@ -134,6 +134,16 @@ class UserFolder(SegmentationSource):
             )
             for split, part in pairs.items()
         }
+
+    def image_groups(self, split: str) -> list[str | Path]:
+        """Those of data.group. Otherwise only the pages of a stack go together."""
+        self.split(split)
+        samples = self.parts[split].samples
+        names = groups.groups_of(samples, self.group, self.root) if self.group else None
+        return [
+            sample.pair.image if name is None else name
+            for sample, name in zip(samples, names or [None] * len(samples), strict=True)
+        ]
 
     def decisions(self) -> dict[str, Any]:
         return {"root": str(self.root), **self.chosen, "decided": self.decided}
