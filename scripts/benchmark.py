@@ -1,7 +1,7 @@
 """Time unpoolx.ops against PyTorch's own ops: `python scripts/benchmark.py --help`.
 
 The sides of a comparison take turns in one process, under one allocator setting, and each figure
-is a median. docs/ops.md says how to read the tables.
+is a median. docs/performance.md says how to read the tables.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python scripts/benchmark_unpool_conv.py --out results/unpool_conv.json
 
-docs/fusion.md says how to read the tables.
+docs/performance.md says how to read the tables.
 """
 
 import argparse

@@ -51,41 +51,28 @@ def ops_in(rows: Iterable[Result]) -> list[str]:
 
 
 def headline(result: Result) -> str:
-    rows = [
-        [
-            *(row["op"], row["layout"], f"{row['ours ms']:.3g}"),
-            *(f"{row['of copy bandwidth']:.0%}", ratio(row["torch / ours"])),
-        ]
-        for row in result["headline"]
-    ]
-    return markdown_table(["Op", "Layout", "ms", "Of copy bandwidth", "Speed-up"], rows)
+    def cells(row: Result) -> list[str]:
+        share = row["of copy bandwidth"]
+        return [f"{row['ours ms']:.3g}", f"{share:.0%}", ratio(row["torch / ours"])]
 
-
-def shapes(result: Result) -> str:
-    ops, cases = ops_in(result["models"]), dict[tuple[str, str], list[Result]]()
-    for row in result["models"]:
-        cases.setdefault((row["case"], row["shape"]), []).append(row)
-    rows = [
-        [*case, *(" / ".join(ratio(row[op]) for row in layouts if op in row) for op in ops)]
-        for case, layouts in cases.items()
-    ]
-    return f"{markdown_table(['Case', 'Shape', *ops], rows)}\n\n{behind(result)}"
-
-
-def behind(result: Result) -> str:
-    figures = [row[op] for row in result["models"] for op in ops_in([row])]
-    count = sum(figure < 1 for figure in figures)
-    return (
-        f"{count} of the {len(figures)} figures are below 1, and the least is {min(figures):.2f}."
-    )
+    ops: dict[str, list[list[str]]] = {}
+    for row in result["headline"]:
+        ops.setdefault(row["op"], []).append(cells(row))
+    rows = [[op, *map(" / ".join, zip(*each, strict=True))] for op, each in ops.items()]
+    layouts = " / ".join(dict.fromkeys(row["layout"] for row in result["headline"]))
+    return markdown_table([layouts.capitalize(), "ms", "Of copy bandwidth", "Speed-up"], rows)
 
 
 def spreads(result: Result) -> str:
-    rows = []
-    for op in ops_in(result["models"]):
-        figures = [row[op] for row in result["models"] if op in row]
-        rows.append([op, *(ratio(of(figures)) for of in (min, statistics.median, max))])
-    return f"{markdown_table(['Op', 'Least', 'Median', 'Greatest'], rows)}\n\n{behind(result)}"
+    ops = ops_in(result["models"])
+    figures = [sorted(row[op] for row in result["models"] if op in row) for op in ops]
+    rows = [
+        ["Least", *(ratio(each[0]) for each in figures)],
+        ["Median", *(ratio(statistics.median(each)) for each in figures)],
+        ["Greatest", *(ratio(each[-1]) for each in figures)],
+        ["Cases below 1", *(str(sum(figure < 1 for figure in each)) for each in figures)],
+    ]
+    return markdown_table([f"Speed-up in {len(result['models'])} cases", *ops], rows)
 
 
 def overhead(result: Result) -> str:
@@ -94,7 +81,7 @@ def overhead(result: Result) -> str:
         [name, *(f"{call[key]:.1f}" for call in calls)]
         for name, key in (("unpoolx", "ours us"), ("PyTorch", "torch us"))
     ]
-    return markdown_table(["µs", *(call["op"] for call in calls)], rows)
+    return markdown_table(["µs a call", *(call["op"] for call in calls)], rows)
 
 
 def rows_of(result: Result, work: str) -> dict[str, Result]:
@@ -123,7 +110,7 @@ def model_times(result: Result) -> str:
 
 def model_memory(result: Result) -> str:
     rows = [
-        [name, *(f"{size:.0f}" for size in row["MB an image"].values()), f"**{row['share']:.2f}**"]
+        [name, *(f"{size:.0f}" for size in row["MB an image"].values()), f"**{row['share']:.0%}**"]
         for name, row in rows_of(result, "memory").items()
     ]
     return markdown_table(["MB an image", "unpoolx", "Stock", "Share"], rows)
@@ -168,9 +155,7 @@ def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) ->
 
 
 BLOCKS = {
-    "ops_headline": partial(block, "ops_cpu", measured, headline),
-    "ops_shapes": partial(block, "ops_cpu", shapes),
-    "ops_overhead": partial(block, "ops_cpu", overhead),
+    "ops": partial(block, "ops_cpu", measured, headline, spreads, overhead),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
     "model_summary": partial(block, "models", model_summary),

@@ -150,7 +150,9 @@ def test_the_manual_has_the_same_table():
     section = page.partition("## Config keys")[2].partition("\n## ")[0]
     listed = {}
     for row in [line for line in section.splitlines() if line.startswith("| ")][1:]:
-        command, keys, most = (cell.strip() for cell in row.split("|")[1:4])
-        for key in keys.split(", "):
-            listed.setdefault(command.strip("`"), {})[key.strip("`")] = int(most.replace(",", ""))
+        most, keys = row.split("|")[1:3]
+        for key in keys.split("`")[1::2]:
+            command, _, rest = key.partition(" ")
+            command, key = (command, rest) if command in LIMITS else ("", key)
+            listed.setdefault(command, {})[key] = int(most.replace(",", ""))
     assert listed == LIMITS

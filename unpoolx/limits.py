@@ -1,4 +1,7 @@
-"""The largest value of every count and size in the configs, as docs/limits.md lists them."""
+"""The largest value of every count and size in the configs, as docs/limits.md lists them.
+
+A test fails for a numeric key that is neither here nor declared to need no limit.
+"""
 
 import math
 from collections.abc import Iterator

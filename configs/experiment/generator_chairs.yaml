@@ -20,6 +20,9 @@ optim:
   weight_decay: 0.0
   # Ours. An output bias is stable only while its rate x image_weight x pixels is below
   # 2 (1 + momentum) = 3.8. At the full rate that is 3.3 here, and 8.2 in generator_chairs_staged.
+  # That holds whatever the initialisation, the batch or the pixels' scale, as the loss is a sum.
+  # Over 20 staged steps on generated chairs, slowing the image's output bias alone stops the
+  # divergence. We could not check what rate the authors gave it.
   bias_lr_factor: 0.1
 
 schedule:

@@ -82,7 +82,11 @@ def upsampled_conv2d(
     weight: Tensor,
     bias: Tensor | None,
 ) -> Tensor:
-    """The convolution of `upsample(x)`, which enlarges `x` to `size`."""
+    """The convolution of `upsample(x)`, which enlarges `x` to `size`.
+
+    Folding a bilinear or learned upsampling into the kernel saves no products at 3x3. At 7x7 it
+    saves half, most of which the transposed convolution and the mending of four borders lose again.
+    """
     if tiles.suits(x, weight, bias, size):
         return tiles.conv2d(upsample(x), weight, bias, size, channels_last=is_channels_last(x))
     return _recomputing(upsample, x, weight, bias)
