@@ -2,12 +2,14 @@ import csv
 import json
 import shutil
 import statistics
+from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
 
 import unpoolx
+from unpoolx import data, tasks
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
 from unpoolx.comparison.costs import Costs
@@ -55,6 +57,14 @@ def test_the_table_sums_up_runs_that_train_would_give(compared, finished_run):
     assert "(generated data)" in (compared / "comparison.md").read_text()
     for picture in ("scores.png", "outputs.png"):
         assert len(Image.open(compared / picture).getcolors(10**6)) > 8
+
+
+def test_bytes_passed_are_those_of_one_pass_however_many_are_averaged():
+    model = unpoolx.models.create("bayesian_segnet", basic=True, num_classes=7, width=0.125)
+    task = tasks.create("segmentation", data.create("scenes", size=[32, 48]), flips="both")
+    image = task.collate([task.evaluation_sample("val", 0)])
+    passed = costs._passed_bytes(SimpleNamespace(model=model, task=task), image)
+    assert passed == 8 * (16 * 24 + 8 * 12 + 4 * 6 + 2 * 3) // 4
 
 
 def test_run_again_it_skips_what_is_finished_and_resumes_the_rest(compared, command, tmp_path):

@@ -1,5 +1,6 @@
 """What each row costs, measured apart from training so that nothing else is running."""
 
+import copy
 import os
 import statistics
 import time
@@ -20,6 +21,7 @@ from unpoolx.models.decoders import Decoder
 from unpoolx.models.decoders.index import Indices
 from unpoolx.ops import SoftSwitches, Switches
 from unpoolx.ops.fused.setting import fusion
+from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Tensors
 
 WARM_UP_ROUNDS, MIN_ROUNDS, TRUSTED_ROUNDS, MAX_ROUNDS = 2, 3, 20, 50
@@ -168,8 +170,11 @@ def _passed_bytes(trainer: Trainer, image: Tensors) -> int:
         for layer in trainer.model.modules()
         if isinstance(layer, Decoder) and layer.needs_guide
     ]
+    task = copy.copy(trainer.task)
+    if isinstance(task, Segmentation):  # one pass, however many a prediction averages
+        task.flips, task.samples = "none", 0
     with fusion(False):  # fused layers use the switches without calling the decoder
-        trainer.task.outputs(trainer.model.eval(), image)
+        task.outputs(trainer.model.eval(), image)
     for hook in hooks:
         hook.remove()
     return sum(each.nbytes for each in passed.values())
