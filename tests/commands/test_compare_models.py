@@ -176,6 +176,7 @@ def test_a_comparison_of_release_0_1_opens_and_takes_another_decoder(tiny, tmp_p
 
 def test_names_stay_text():
     assert markdown_text("<b>_x_ [a](b)\n*c*") == r"\<b>\_x\_ [a]\(b) \*c\*"
+    assert latex_text("β-cell\x7fΩ") == r"$\beta$-cell $\Omega$"
     assert latex_text(r"\input{x}~#") == r"\textbackslash{}input\{x\}\textasciitilde{}\#"
 
 

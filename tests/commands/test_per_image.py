@@ -19,7 +19,7 @@ SPLIT = data.create("scenes", size=[32, 48], test_images=7).split("test")
 
 
 def read(table):
-    with table.open(encoding="utf-8") as file:
+    with table.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -117,3 +117,9 @@ def test_mistakes(finished_run, tiny, refusal, tmp_path):
     assert "per_image= writes" in refusal("eval", f"checkpoint={finished_run}", *same)
     for monitor, message in {"dice/raod": "Did you mean 'road'", "dice": "mean_dice"}.items():
         assert message in refusal("train", *tiny, f"run_dir={tmp_path}", f"task.monitor={monitor}")
+
+
+def test_a_line_break_in_a_name_stays_in_its_cell(finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(SPLIT), "image_name", lambda _, index: f"a\r{index}")
+    unpoolx.evaluate(finished_run, per_image=tmp_path / "a.csv", boundary_f1=False)
+    assert [row["image"] for row in read(tmp_path / "a.csv")] == [f"a\r{k}" for k in range(7)]

@@ -16,6 +16,13 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     "≥": r"$\geq$",
 }
+# pdfLaTeX has Greek only in maths, and there only the letters that differ from Latin ones.
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+LETTERS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+LATEX |= {letter: rf"$\{name}$" for letter, name in zip(LETTERS, GREEK.split(), strict=True)}
 
 
 def markdown_text(text: str) -> str:
@@ -23,7 +30,8 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(LATEX))
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return " ".join(printable.split()).translate(str.maketrans(LATEX))
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -37,6 +45,7 @@ def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: s
     head, *body = (" & ".join(map(latex_text, cells)) + r" \\" for cells in (header, *rows))
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
+        "% Names in other scripts than Latin need LuaLaTeX or XeLaTeX, and a font that has them.",
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{latex_text(caption)}}}",

@@ -38,7 +38,7 @@ def write(
         for index, sample in enumerate(samples)
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
     writer.writerows(rows)
     write_text(table, text.getvalue())
