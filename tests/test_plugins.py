@@ -88,8 +88,10 @@ def test_carafe_reassembles_as_its_paper_says(plug, factor, size):
 def test_carafe_trains_is_compared_and_exports(plug, tiny, monkeypatch, capsys):
     plug(carafe=DECODER)
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
+    # Tracing for any size takes most of the time.
+    fixed = [] if os.environ.get("UNPOOLX_TEST_HEAVY") else ["size=[15,18]", "batch_size=1"]
     for (command, *arguments), more in zip(
-        COMMANDS[:3], [tiny, [*tiny, "seeds=[0]"], []], strict=True
+        COMMANDS[:3], [tiny, [*tiny, "seeds=[0]"], fixed], strict=True
     ):
         run_command(command, [*arguments, *more])
     trained = unpoolx.load("runs/carafe")

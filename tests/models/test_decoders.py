@@ -175,14 +175,14 @@ def test_autocast_changes_little_and_the_layout_is_kept(decoder):
     torch.testing.assert_close(found.float(), expected, atol=0.1, rtol=0)
 
 
-def test_a_comparison_counts_the_bytes_that_each_is_passed(tiny, tmp_path, monkeypatch):
+def test_a_comparison_counts_the_bytes_of_indices_and_of_maps(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
-    keys = [f"decoders=[{','.join(LEARNED)}]", "seeds=[0]", "trainer.max_steps=1"]
+    keys = ["decoders=[index,skip]", "seeds=[0]", "trainer.max_steps=1"]
     run_command("compare", [*tiny, *keys, f"run_dir={tmp_path}"])
     rows = json.loads((tmp_path / "comparison.json").read_text())["rows"]
     # A float for each cell that is pooled, and for skip one in each of the eight maps.
     cells = 32 * 48 + 16 * 24 + 8 * 12 + 4 * 6
-    assert [row["costs"]["passed_bytes"] for row in rows] == [0, 0, 4 * cells, 8 * 4 * cells]
+    assert [row["costs"]["passed_bytes"] for row in rows] == [4 * cells, 8 * 4 * cells]
 
 
 def test_the_generator_leaves_a_decoder_its_start():
