@@ -13,7 +13,7 @@ class ResNetUNet(nn.Module):
     def __init__(self, num_classes: int, pretrained: bool = True) -> None:
         super().__init__()
         self.preprocess = Preprocess("imagenet")
-        weights = "imagenet" if pretrained else None  # timm/resnet18.a1_in1k, from Hugging Face
+        weights = True if pretrained else None  # timm/resnet18.a1_in1k, from Hugging Face
         self.network = smp.Unet("tu-resnet18.a1_in1k", encoder_weights=weights, classes=num_classes)
 
     def forward(self, image: Tensor) -> Tensor:
