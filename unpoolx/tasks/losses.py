@@ -110,13 +110,23 @@ class Lovasz(Overlap):
     """Each pixel's error, weighted by what it adds to 1 - IoU after all larger errors."""
 
     def of_classes(self, probabilities: Tensor, truth: Tensor) -> Tensor:
-        errors, order = (truth.float() - probabilities).abs().sort(descending=True, stable=True)
-        truth, pixels = truth.gather(2, order), truth.sum(2, keepdim=True)
+        errors = (truth.float() - probabilities).abs()
+        order, pixels = _largest_first(errors.detach()), truth.sum(2, keepdim=True)
+        errors, truth = errors.gather(2, order), truth.gather(2, order)
         intersection = (pixels - truth.cumsum(2)).to(errors.dtype)
         union = (pixels + (~truth).cumsum(2)).to(errors.dtype)
         # In closed form: differences of neighbouring IoUs drown in rounding on a large batch.
         steps = torch.where(truth, 1, intersection / (union - 1).clamp(min=1)) / union
         return (errors * steps).sum(2)
+
+
+def _largest_first(errors: Tensor) -> Tensor:
+    if not errors.is_cpu or errors.dtype != torch.float32:
+        return errors.argsort(descending=True, stable=True)
+    # Positive floats are ordered as their bits are, and torch sorts one row of integers by radix,
+    # which is ten times as fast.
+    rows = -errors.view(torch.int32).flatten(0, 1)
+    return torch.stack([row.sort(stable=True).indices for row in rows]).view(errors.shape)
 
 
 class Loss:
