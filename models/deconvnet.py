@@ -24,6 +24,7 @@ from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
 from unpoolx.models.identity_start import (
     start_as_identity,
+    start_bottleneck_as_identity,
     start_decoder_as_identity,
     starts_as_identity,
 )
@@ -81,8 +82,7 @@ class DeconvNet(Model):
         if starts_as_identity(init):
             start_decoder_as_identity(self.decoder)
             start_as_identity(self.fc7.conv)
-            # A random projection is roughly undone by its transpose.
-            self.deconv_fc6.weight.detach().copy_(self.fc6.conv.weight.detach())
+            start_bottleneck_as_identity(self.fc6.conv, self.deconv_fc6)
 
     def forward(self, image: Tensor) -> Tensor:
         x, levels = self.preprocess(image), []

@@ -4,6 +4,8 @@ Thirteen random layers scramble the encoder's features, and a short run spends m
 undoing that. Here each layer starts near the identity, so the classifier sees them from step one.
 """
 
+from itertools import product
+
 import torch
 from torch import nn
 
@@ -27,6 +29,23 @@ def start_as_identity(conv: nn.Conv2d, blur: bool = False) -> None:
     inputs = torch.arange(conv.in_channels)
     conv.weight.mul_(RANDOM_SHARE)
     conv.weight[inputs % conv.out_channels, inputs] += kernel
+
+
+@torch.no_grad()
+def start_bottleneck_as_identity(conv: nn.Conv2d, deconv: nn.ConvTranspose2d) -> None:
+    """For DeconvNet's fc6 and its mirror, which together hand each position back to itself.
+
+    The outputs are too few for a whole window. Each ninth of them copies one tap of a 3x3 grid,
+    with the channels summed to fit. As the window slides, the grid covers any map from 9x9 up.
+    """
+    side = conv.kernel_size[0]
+    grid = list(product((0, side // 2, side - 1), repeat=2))
+    inputs, share = torch.arange(conv.in_channels), max(1, conv.out_channels // len(grid))
+    for layer in (conv, deconv):
+        layer.weight.mul_(RANDOM_SHARE)
+        for tap, (row, column) in enumerate(grid):
+            outputs = (tap * share + inputs % share) % conv.out_channels
+            layer.weight[outputs, inputs, row, column] += 1
 
 
 def start_decoder_as_identity(decoder: nn.ModuleList) -> None:
