@@ -67,12 +67,29 @@ ENET = {"class_accuracy": 0.683, "miou": 0.513}
 
 # In the order of the tables. A released name stays, so that its command goes on working.
 ROWS = {
+    "segnet_camvid": ZooRow(
+        "camvid",
+        "SegNet",
+        "experiment=own_segnet_camvid",
+        {"class_accuracy": 0.652, "miou": 0.556},
+        "; 60.1 with 3,433 images",
+        pretraining="ImageNet",
+    ),
     "segnet_camvid_partial": ZooRow(
         "camvid",
         "SegNet, partial run",
         "experiment=own_segnet_camvid_partial",
         pretraining="ImageNet",
         replaced_by="segnet_camvid",
+    ),
+    "bayesian_segnet_camvid": ZooRow(
+        "camvid",
+        "Bayesian SegNet",
+        "experiment=own_bayesian_segnet_camvid",
+        {"global_accuracy": 0.869, "class_accuracy": 0.763, "miou": 0.631},
+        pretraining="ImageNet",
+        init="segnet_camvid",
+        samples=True,
     ),
     "paper_segnet_basic_camvid": ZooRow(
         "camvid",
@@ -92,6 +109,21 @@ ROWS = {
     ),
     "paper_enet_camvid": ZooRow("camvid", "ENet", "experiment=enet_camvid", ENET, by_paper=True),
     "enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
+    "enet_camvid_finetuned": ZooRow(
+        "camvid",
+        "ENet",
+        "experiment=own_enet_camvid_finetuned",
+        pretraining="Cityscapes",
+        init=AUTHORS_ENET,
+    ),
+    "deconvnet_camvid": ZooRow(
+        "camvid",
+        "DeconvNet",
+        "experiment=own_deconvnet_camvid",
+        {"miou": 0.598},
+        " with 3,433 images",
+        pretraining="ImageNet",
+    ),
     "deconvnet_camvid_partial": ZooRow(
         "camvid",
         "DeconvNet, partial run",
@@ -99,6 +131,7 @@ ROWS = {
         pretraining="ImageNet",
         replaced_by="deconvnet_camvid",
     ),
+    "fcn_camvid": ZooRow("camvid", "FCN-8s", "experiment=own_fcn_camvid", pretraining="ImageNet"),
     "decoders_camvid": ZooRow(
         "decoders",
         "SegNet-Basic on CamVid",

@@ -1,0 +1,34 @@
+# @package _global_
+# Our recipe for the paper's SegNet, from VGG-16, on a fiftieth of the pixels that segnet_camvid sees.
+# The network starts by handing VGG's features to its classifier, and the Lovász loss makes rare
+# classes count early. SOAP would be slow on layers this wide. The rest is own_segnet_basic_camvid's.
+defaults:
+  - own_segnet_basic_camvid
+  - _self_
+  - override /optim: adamw
+  - override /model: segnet
+
+model:
+  pretrained: vgg16
+  init: identity
+task:
+  loss: [cross_entropy, lovasz]
+augment:
+  scale: [0.7, 1.25]
+  crop: [224, 256]
+optim:
+  lr: 0.0002
+trainer:
+  max_steps: 1800
+  validate_every: 900
+  checkpoint_every: 200
+  batch_norm_batches: 20
+first_stage:
+  augment:
+    crop: [160, 192]
+  optim:
+    lr: 0.00025
+  trainer:
+    max_steps: 1300
+    validate_every: 1300
+    calibrate_batches: 4
