@@ -14,8 +14,8 @@ augment:
 optim:
   lr: 0.0001
 trainer:
-  max_steps: 700
-  validate_every: 700
+  max_steps: 400
+  validate_every: 400
   checkpoint_every: 200
   batch_norm_batches: 20
 first_stage: null

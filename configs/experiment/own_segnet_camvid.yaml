@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for the paper's SegNet, from VGG-16, on a fiftieth of the pixels that segnet_camvid sees.
+# Our recipe for the paper's SegNet, from VGG-16, on a small share of the pixels that segnet_camvid sees.
 # The network starts by handing VGG's features to its classifier, and the Lovász loss makes rare
 # classes count early. SOAP would be slow on layers this wide. The rest is own_segnet_basic_camvid's.
 defaults:
@@ -19,9 +19,9 @@ augment:
 optim:
   lr: 0.0002
 trainer:
-  max_steps: 1800
-  validate_every: 900
-  checkpoint_every: 200
+  max_steps: 1200
+  validate_every: 1200
+  checkpoint_every: 100
   batch_norm_batches: 20
 first_stage:
   augment:
@@ -29,6 +29,6 @@ first_stage:
   optim:
     lr: 0.00025
   trainer:
-    max_steps: 1300
-    validate_every: 1300
+    max_steps: 1200
+    validate_every: 1200
     calibrate_batches: 4
