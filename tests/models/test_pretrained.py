@@ -15,6 +15,7 @@ from unpoolx.engine.batch_norm import calibrating
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models import create
+from unpoolx.models.identity_start import start_bottleneck_as_identity
 
 WIDTH = 1 / 16
 
@@ -279,3 +280,16 @@ def test_an_identity_start_blurs_after_unpooling_and_sums_surplus_channels():
     blur = torch.tensor([[1.0, 2, 1], [2, 4, 2], [1, 2, 1]]) / 4
     torch.testing.assert_close(first, torch.eye(2)[..., None, None] * blur)
     torch.testing.assert_close(second, (blur == 1).float().expand(1, 2, 3, 3))
+
+
+@pytest.mark.parametrize("size", [(9, 9), (9, 12), (12, 15)])
+def test_the_bottlenecks_identity_start_hands_each_position_back_to_itself(size):
+    conv = nn.Conv2d(2, 18, 7, bias=False)
+    deconv = nn.ConvTranspose2d(18, 2, 7, bias=False)
+    nn.init.zeros_(conv.weight)
+    nn.init.zeros_(deconv.weight)
+    start_bottleneck_as_identity(conv, deconv)
+    x = torch.rand(1, 2, *size, generator=torch.Generator().manual_seed(0)) + 1
+    covers = deconv(conv(torch.ones_like(x)))
+    assert covers.min() >= 1
+    torch.testing.assert_close(deconv(conv(x)), covers * x)
