@@ -10,6 +10,7 @@ from typing import Any
 from unpoolx.comparison.markup import markdown_table
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
+MEASURED = (("race", "crackforest"), ("race", "drosophila_vnc"), ("folds", "crackforest"))
 
 
 def result_file(kind: str, data: str) -> Path:
@@ -37,20 +38,17 @@ def cells(runs: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def block(kind: str, data: str) -> str:
-    if not (file := result_file(kind, data)).exists():
-        return f"`{kind} data={data}`: not run."
-    result = json.loads(file.read_text("utf-8"))
-    where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
-    where += ", with other work running" if result.get("busy_machine") else ""
-    body = [cells(list(runs)) for _, runs in groupby(result["rows"], lambda run: run["model"])]
-    header = ["Model", "Validation Dice %", "Test Dice %", "Parameters", "Steps", "Minutes"]
-    return f"`{kind} {result['keys']}`, on {where}:\n\n{markdown_table(header, body)}"
+def baselines() -> str:
+    body, commands = [], []
+    for kind, data in MEASURED:
+        result = json.loads(result_file(kind, data).read_text("utf-8"))
+        where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
+        where += ", with other work running" if result.get("busy_machine") else ""
+        commands.append(f"- `{kind} {result['keys']}`, on {where}.")
+        for _, runs in groupby(result["rows"], lambda run: run["model"]):
+            body.append([f"`{data}`, {kind}", *cells(list(runs))])
+    header = ["Data", "Model", "Validation Dice %", "Test Dice %", "Parameters", "Steps", "Minutes"]
+    return "\n".join([markdown_table(header, body), "", *commands])
 
 
-BLOCKS: dict[str, Callable[[], str]] = {
-    "baseline_races": lambda: "\n\n".join(
-        block("race", data) for data in ("crackforest", "drosophila_vnc")
-    ),
-    "baseline_folds": lambda: block("folds", "crackforest"),
-}
+BLOCKS: dict[str, Callable[[], str]] = {"baselines": baselines}

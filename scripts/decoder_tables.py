@@ -1,52 +1,48 @@
 """The model zoo's tables of the rows that compare decoders."""
 
-import statistics
 from collections.abc import Callable
+from dataclasses import replace
 
 from zoo_tables import pictures
 
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.markup import markdown_table
-from unpoolx.comparison.table import Row, as_markdown, findings, shown
+from unpoolx.comparison.table import Row, as_markdown, findings
 from unpoolx.zoo.records import NOT_RUN, Result, rows_of
+from unpoolx.zoo.rows import ZooRow
 
 
 def compared(result: Result) -> list[Row]:
     return [Row(**row | {"costs": Costs(**row["costs"])}) for row in result["comparison"]["rows"]]
 
 
-def decoder_table() -> str:
-    ((name, _, result),) = rows_of("decoders")
-    if result is None:
-        return f"`{name}`: {NOT_RUN}."
-    rows, summary = compared(result), result["comparison"]
-    later = {key: summary[key] for key in ("leading", "about_intervals") if key in summary}
-    lines = findings(rows, summary["monitor"], summary["higher_is_better"], **later)
-    config = result["config"]
-    size, crop = (
-        "x".join(map(str, each)) for each in (config["task"]["size"], config["augment"]["crop"])
+def comparison(name: str, row: ZooRow, result: Result) -> str:
+    """With the row's score and boundary F1. Its file has the other scores."""
+    summary, config = result["comparison"], result["config"]
+    rows = [
+        replace(each, scores={key: each.scores[key] for key in (row.score, "boundary_f1")})
+        for each in compared(result)
+    ]
+    about = {key: summary[key] for key in summary.keys() & {"about_intervals"}}
+    method = summary.get("method") or (
+        f"Seeds {result['seeds']}, each for {result['steps']:,} steps. Times are rough medians."
     )
-    method = (
-        f"Width {config['model']['width']}, images at {size}, {result['steps']:,} steps of "
-        f"{config['trainer']['batch_size']} crops of {crop}, seeds {result['seeds']}. Training ms "
-        "is for one crop, and the other costs for one image. Times are rough medians of a few "
-        f"calls, on {result['timed_on']}."
-    )
-    return f"{as_markdown(rows)}\n\n{lines}\n\n{method} Pictures: {pictures(name)}."
+    height, width = config["augment"]["crop"]
+    parts = [
+        f"### {row.title}",
+        as_markdown(rows, [row.score]),
+        findings(rows, row.score, summary["higher_is_better"], **about),
+        f"`{name}` has width {config['model']['width']} and trains on {height}x{width} crops. "
+        f"{method} Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
+    ]
+    return "\n\n".join(parts)
 
 
-def decoder_curves() -> str:
-    """The second half of training, which shows whether the curves had flattened."""
-    ((name, _, result),) = rows_of("decoders")
-    if result is None:
-        return f"`{name}`: {NOT_RUN}."
-    rows = compared(result)
-    steps = [step for step, _ in rows[0].curves[0] if 2 * step >= result["steps"]]
-    body = []
-    for row in rows:
-        means = (statistics.fmean(dict(curve)[step] for curve in row.curves) for step in steps)
-        body.append([row.decoder, *(shown("miou", mean) for mean in means)])
-    return markdown_table(["Step", *(f"{step:,}" for step in steps)], body)
+def decoder_tables() -> str:
+    entries = rows_of("decoders")
+    parts = [comparison(name, row, result) for name, row, result in entries if result]
+    unrun = ", ".join(f"`{name}`" for name, _, result in entries if not result)
+    return "\n\n".join(parts + [f"**Not run:** {unrun}."] * bool(unrun))
 
 
 def what_where_table() -> str:
@@ -60,7 +56,6 @@ def what_where_table() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
-    "decoders": decoder_table,
-    "decoder_curves": decoder_curves,
+    "decoders": decoder_tables,
     "what_where": what_where_table,
 }

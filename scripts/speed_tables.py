@@ -130,8 +130,9 @@ def model_summary(result: Result) -> str:
 
 
 def loop(result: Result) -> str:
-    rows = [[NAMES[model], *map(str, row.values())] for model, row in result["loop"].items()]
-    return markdown_table(["Images a second", "`unpoolx train`", "Bare step", "Share"], rows)
+    sentence = "{} trains at {} images a second, and its bare step at {}, a ratio of {}."
+    rows = result["loop"].items()
+    return " ".join(sentence.format(NAMES[model], *row.values()) for model, row in rows)
 
 
 def start(result: Result) -> str:
@@ -146,6 +147,10 @@ def subnormals(result: Result) -> str:
     )
 
 
+def joined(*sentences: Callable[[Result], str]) -> Callable[[Result], str]:
+    return lambda result: " ".join(sentence(result) for sentence in sentences)
+
+
 def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) -> str:
     path = folder / f"{file}.json"
     if not path.exists():
@@ -154,16 +159,20 @@ def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) ->
     return "\n\n".join(part(result) for part in parts)
 
 
-BLOCKS = {
+def gpu_models(folder: Path = RESULTS) -> str:
+    steps = block("models_cuda", measured, model_times, model_memory, folder=folder)
+    return "\n\n".join(dict.fromkeys([steps, block("commands_cuda", loop, folder=folder)]))
+
+
+BLOCKS: dict[str, Callable[..., str]] = {
     "ops": partial(block, "ops_cpu", measured, headline, spreads, overhead),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
     "model_summary": partial(block, "models", model_summary),
-    "commands": partial(block, "commands", start, loop, subnormals, measured),
-    "gpu_eager": partial(block, "ops_cuda", measured, headline, spreads, overhead),
+    "commands": partial(block, "commands", start, joined(loop, subnormals, measured)),
+    "gpu_eager": partial(block, "ops_cuda", measured, spreads),
     "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
-    "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),
-    "gpu_loop": partial(block, "commands_cuda", measured, loop),
+    "gpu_models": gpu_models,
 }
 
 if __name__ == "__main__":

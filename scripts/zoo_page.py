@@ -7,7 +7,8 @@ import decoder_tables
 import speed_tables
 import zoo_tables
 
-PAGES = (zoo_tables.ROOT / "README.md", *sorted(zoo_tables.ROOT.glob("docs/*.md")))
+ROOT = zoo_tables.ROOT
+PAGES = (ROOT / "README.md", ROOT / "results" / "README.md", *sorted(ROOT.glob("docs/*.md")))
 BLOCKS = zoo_tables.BLOCKS | decoder_tables.BLOCKS | baseline_tables.BLOCKS | speed_tables.BLOCKS
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import baseline_tables
-
 from unpoolx.comparison.markup import markdown_table
 from unpoolx.comparison.table import label, shown
 from unpoolx.zoo import records
@@ -63,60 +61,30 @@ def pictures(name: str) -> str:
     )
 
 
-def with_pictures(table: str, rows: list[Entry]) -> str:
-    links = [f"- `{name}`: {pictures(name)}." for name, _, _ in rows if pictures(name)]
-    return "\n".join([table, "", *links]).strip()
-
-
-def full_camvid_table() -> str:
-    rows = rows_of("camvid")
-    return with_pictures(camvid_table(rows, *SEGMENTATION), rows)
-
-
-def generator_table() -> str:
-    rows = rows_of("generator")
-    return with_pictures(score_table(rows, "mse", "nearest_view_mse", "mask_iou"), rows)
-
-
-def partial_curves() -> str:
-    lines = []
-    for _, row, result in rows_of("camvid"):
-        if result and row.replaced_by:
-            curve = result["curves"][-1]
-            scores = ", ".join(shown("miou", point["miou"]) for point in curve)
-            lines.append(f"- {row.title}, every {curve[0]['step']} steps: {scores}.")
-    lead = (
-        "A partial run sees smaller images and stops within twenty minutes. It shows that the full "
-        "network learns, not what it can reach. Validation mIoU:"
-    )
-    return "\n".join([lead, "", *lines]) if lines else ""
-
-
 def run_table() -> str:
     body = []
     for name, row, result in rows_of():
         cells = [NOT_RUN, "", "", ""]
         if result:
             cells = [f"{result['steps']:,}", minutes(result), result["hardware"], result["commit"]]
-        body.append([f"`{name}`", f"`{row.command}`", *cells])
-    return markdown_table(["Name", "Overrides", "Steps", "Minutes", "Hardware", "Commit"], body)
+        body.append([f"`{name}`", f"`{row.command}`", *cells, pictures(name)])
+    header = ["Name", "Overrides", "Steps", "Minutes", "Hardware", "Commit", "Pictures"]
+    return markdown_table(header, body)
 
 
 def unrun_recipes() -> str:
     run = " ".join(f"{row.command} " for name, row in ROWS.items() if read_result(name))
-    if any(baseline_tables.RESULTS.glob("baselines_*.json")):
-        run += " experiment=small_set "
+    run += " experiment=small_set "  # by benchmark_baselines.py
     recipes = sorted(file.stem for file in (ROOT / "configs" / "experiment").glob("*.yaml"))
     return ", ".join(f"`{name}`" for name in recipes if f"experiment={name} " not in run) + "."
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
     "headline": headline_table,
-    "camvid": full_camvid_table,
-    "partial": partial_curves,
+    "camvid": lambda: camvid_table(rows_of("camvid"), *SEGMENTATION),
     "labels": lambda: score_table(rows_of("labels"), "error_rate"),
     "cntk": lambda: score_table(rows_of("cntk"), "rmse"),
-    "generator": generator_table,
+    "generator": lambda: score_table(rows_of("generator"), "mse", "nearest_view_mse", "mask_iou"),
     "runs": run_table,
     "unrun": unrun_recipes,
 }

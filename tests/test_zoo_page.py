@@ -52,7 +52,22 @@ def test_the_tables_follow_the_records(zoo_page, tmp_path, monkeypatch):
     averaged = "| SegNet, weight averaging | ours | **ImageNet** | `segnet_camvid` | 76.4 | 25.0 |"
     assert averaged in zoo_page.BLOCKS["headline"]()
     assert "segnet_camvid_partial" not in names("camvid") + names("runs")
-    assert zoo_page.BLOCKS["partial"]() == ""
+
+
+def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
+    zoo_page, tmp_path, monkeypatch
+):
+    result = read_result("decoders_camvid")
+    for row, dice in zip(result["comparison"]["rows"], (0.7, 0.6, 0.5, 0.4, 0.3), strict=True):
+        row["scores"]["dice/crack"] = [dice] * 3
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    (tmp_path / "decoders_crackforest.json").write_text(json.dumps(result))
+    tables, unrun = zoo_page.BLOCKS["decoders"]().split("**Not run:**")
+    assert re.findall("### (.*)", tables) == ["SegNet-Basic on CrackForest"]
+    assert "| Decoder | Dice (crack) % | Boundary F1 % | Parameters |" in tables
+    assert "`zero` by 10.0 points" in tables
+    assert "`decoders_camvid_full`" in unrun
+    assert "`decoders_crackforest`" not in unrun
 
 
 def test_each_recipe_is_still_the_one_that_was_run():

@@ -64,6 +64,9 @@ class ZooRow:
 
 
 ENET = {"class_accuracy": 0.683, "miou": 0.513}
+FIVE = "switch,zero,dense_transpose,bilinear,skip"
+EIGHT = f"{FIVE},subpixel,dysample,index"
+SEARCH = "seeds=[0,1,2] learning_rates=[0.003,0.01,0.03]"
 
 # In the order of the tables. A released name stays, so that its command goes on working.
 ROWS = {
@@ -134,9 +137,37 @@ ROWS = {
     "fcn_camvid": ZooRow("camvid", "FCN-8s", "experiment=own_fcn_camvid", pretraining="ImageNet"),
     "decoders_camvid": ZooRow(
         "decoders",
-        "SegNet-Basic on CamVid",
+        "SegNet-Basic on CamVid at half size",
         "experiment=own_decoders_camvid decoders=[switch,zero,transpose,nearest,bilinear] "
         "seeds=[0,1,2]",
+        replaced_by="decoders_camvid_full",
+    ),
+    "decoders_camvid_full": ZooRow(
+        "decoders",
+        "SegNet-Basic on CamVid at full size",
+        f"experiment=own_decoders_camvid_full decoders=[{FIVE}] {SEARCH} search_steps=400",
+    ),
+    **{
+        f"decoders_{data}": ZooRow(
+            "decoders",
+            f"SegNet-Basic on {title}",
+            f"experiment=own_decoders_small_set data={data} decoders=[{EIGHT}] {SEARCH} "
+            "search_steps=200",
+            data=data,
+            score=score,
+        )
+        for data, title, score in (
+            ("crackforest", "CrackForest", "dice/crack"),
+            ("drosophila_vnc", "the Drosophila sections", "mean_dice"),
+        )
+    },
+    "decoders_crackforest_enet": ZooRow(
+        "decoders",
+        "ENet on CrackForest",
+        "experiment=own_decoders_small_set data=crackforest model=enet model.width=1 "
+        f"decoders=[switch,zero,dense_transpose] {SEARCH} search_steps=200",
+        data="crackforest",
+        score="dice/crack",
     ),
     **{
         f"swwae_pool{pool}": ZooRow(
