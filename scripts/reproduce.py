@@ -15,7 +15,8 @@ from unpoolx.zoo.running import RowRun
 
 
 def record(run: RowRun) -> None:
-    places = {"results/runs": [run.result, *run.pictures], "weights": run.weights}
+    pictures = [picture for picture in run.pictures if picture.exists()]
+    places = {"results/runs": [run.result, *pictures], "weights": run.weights}
     for place, files in places.items():
         for file in files:
             with replacing(ROOT / place / file.name) as copy:

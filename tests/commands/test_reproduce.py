@@ -6,17 +6,21 @@ from pathlib import Path
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.metrics import confusion_matrix
 
 import unpoolx
+from unpoolx.api.config import compose
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
 from unpoolx.data.source import VOID
 from unpoolx.engine import checkpoint
+from unpoolx.engine.build import resolved
+from unpoolx.engine.resuming import report_changes
 from unpoolx.importing import enet
-from unpoolx.zoo import circumstances, guards, records
+from unpoolx.zoo import circumstances, guards, records, running
 from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow
 
 ROOT = Path(__file__).parents[2]
@@ -175,6 +179,21 @@ def test_a_comparison_is_a_row(monkeypatch, capsys):
     assert Path("run/both_quality.png").exists()
     assert (result["steps"], ROWS["both"].departures(result["config"])) == (1, [])
 
+    for file in contents("run"):
+        if file.name not in ("record.json", circumstances.FILE):
+            file.unlink()
+    monkeypatch.setattr(circumstances, "current_commit", lambda *_: "a later one")
+    again = reproduce("both")
+    assert again["commit"] == result["commit"]
+    assert records.compared_means(again, "miou") == records.compared_means(result, "miou")
+
+
+def test_a_resumed_row_names_the_device_that_it_goes_on_with(monkeypatch):
+    with pytest.raises(SystemExit, match="not finished"):
+        reproduce("base", "trainer.max_minutes=1e-9", "trainer.device=cpu")
+    monkeypatch.setattr(running, "choose_device", {"cpu": "cpu", "auto": "cuda"}.get)
+    assert reproduce("base", "trainer.max_minutes=null")["hardware"] == circumstances.hardware()
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -210,3 +229,19 @@ def test_the_right_starts_are_taken(finished_run, refusal):
     assert guards.checked_overrides("vgg", Path("run"), {"model.pretrained": "vgg.safetensors"})
     save_file(layers | {"features.1.running_mean": torch.ones(1)}, "vgg.safetensors")
     assert "with BatchNorm" in refusal("reproduce", "vgg", "model.pretrained=vgg.safetensors")
+
+    config = ROWS["vgg"].config()
+    for weights, message in (("vgg16_bn", "another run"), ("vgg.safetensors", "with BatchNorm")):
+        config["model"]["pretrained"] = weights  # as train would have left it
+        Path("run").mkdir(exist_ok=True)
+        OmegaConf.save(config, "run/config.yaml")
+        assert message in refusal("reproduce", "vgg", "run_dir=run")
+
+
+def test_pretrained_weights_may_move_but_not_change():
+    def config(weights):
+        return resolved(compose("train", ["model=segnet", f"model.pretrained={weights}"]))
+
+    assert report_changes(config("old/vgg.pth"), config("new/vgg.pth")) == []
+    with pytest.raises(unpoolx.UserError, match=r"cannot change model\.pretrained"):
+        report_changes(config("old/vgg.pth"), config("old/other.pth"))

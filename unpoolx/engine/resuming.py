@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from unpoolx import registry, tasks
@@ -70,7 +71,10 @@ def defaults(config: Config) -> Config:
 def _changes(saved: Config, config: Config) -> Iterator[tuple[str, str]]:
     before = defaults(saved) | dict(_flatten(saved))
     for key, value in _flatten(config):
-        if before.get(key) != value:
+        moved = (
+            key == "model.pretrained" and Path(f"{before.get(key)}").name == Path(f"{value}").name
+        )
+        if before.get(key) != value and not moved:
             yield key, f"{key} from {before.get(key)} to {value}"
 
 

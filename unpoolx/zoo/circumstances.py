@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from unpoolx.comparison.records import RECORD
 from unpoolx.engine.run_folder import LAST
 from unpoolx.engine.world import threads_in_use
 
@@ -45,7 +46,8 @@ def current_commit(*records: str) -> str:
 
 def of_run(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
     """Where and when the run trained. Its folder keeps them, as it may take several commands."""
-    if not ((folder / FILE).exists() and any(folder.rglob(LAST))):
+    has_trained = any(folder.rglob(LAST)) or any(folder.rglob(RECORD))
+    if not ((folder / FILE).exists() and has_trained):
         return {
             "commit": current_commit(*RECORDS),
             "hardware": machine,

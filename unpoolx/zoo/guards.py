@@ -13,7 +13,7 @@ from unpoolx.errors import UserError
 from unpoolx.importing import enet
 from unpoolx.models.pretrained import VGGWeights
 from unpoolx.zoo import circumstances
-from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow
+from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file
 
 STARTS = ("init", "model.pretrained")
 FREE_KEYS = ("data.root", *STARTS, *OPERATION)
@@ -53,6 +53,8 @@ def checked_overrides(name: str, folder: Path, given: dict[str, str]) -> list[st
             _check_init(name, row.init, given.get("init") or (stored and stored["init"]))
         if "model.pretrained" in given:
             _check_vgg(row, absolute(given["model.pretrained"]))
+        elif stored and names_a_file(file := stored["model"].get("pretrained")):
+            _check_vgg(row, absolute(file))
     kept = (key for key in given if not (is_under_way and key in STARTS))
     return [f"{key}={given[key]}" for key in kept]
 

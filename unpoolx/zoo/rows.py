@@ -6,8 +6,13 @@ from unpoolx.api.config import compose
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.resuming import changes_to_result
 from unpoolx.engine.run_folder import BEST, LAST
+from unpoolx.models.pretrained import ALIASES, PREPROCESSING
 
 AUTHORS_ENET = "imported ENet"
+
+
+def names_a_file(pretrained: str | None) -> bool:
+    return pretrained not in (None, *ALIASES, *PREPROCESSING)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class ZooRow:
             if saved["optim"]["lr"] in (own["learning_rates"] or ()):
                 own["optim"]["lr"] = saved["optim"]["lr"]
             own = {key: own[key] for key in saved}
-        if own["model"].get("pretrained") and saved["model"].get("pretrained"):
+        if own["model"].get("pretrained") and names_a_file(saved["model"].get("pretrained")):
             own["model"]["pretrained"] = saved["model"]["pretrained"]
         if self.init:
             own["init"] = saved["init"] or self.init

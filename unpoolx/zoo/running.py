@@ -61,7 +61,9 @@ def reproduce(
     """Train or resume, and score. `given` are the user's keys."""
     with run_folder.locked(run.folder):
         overrides = guards.checked_overrides(run.name, run.folder, given)
-        machine = circumstances.hardware(choose_device(given.get("trainer.device", "auto")))
+        stored = guards.stored_config(run.folder)
+        device = given.get("trainer.device", stored["trainer"]["device"] if stored else "auto")
+        machine = circumstances.hardware(choose_device(device))
         about = circumstances.of_run(run.folder, machine, busy)
         keep = partial(write_json, run.folder / circumstances.FILE)
         command = partial(run_command, on_start=partial(keep, dict(about)))
@@ -105,7 +107,8 @@ def _compare(run: RowRun, command: Command, overrides: list[str]) -> Result:
     row, folder = run.row, run.folder
     command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
     for kind in row.pictures:
-        shutil.copy(folder / f"{kind}.png", run.picture(kind))
+        if (picture := folder / f"{kind}.png").exists():  # outputs take weights, which may be gone
+            shutil.copy(picture, run.picture(kind))
     summary = json.loads((folder / "comparison.json").read_text("utf-8"))
     runs = [each["runs"][0] for each in summary["rows"]]
     homes = {folder / each.partition("/")[0] for each in runs}  # which hold the search's runs too
