@@ -41,7 +41,10 @@ def cells(runs: list[dict[str, Any]]) -> list[str]:
 def baselines() -> str:
     body, commands = [], []
     for kind, data in MEASURED:
-        result = json.loads(result_file(kind, data).read_text("utf-8"))
+        if not (file := result_file(kind, data)).exists():
+            commands.append(f"- `{kind} data={data}`: not run.")
+            continue
+        result = json.loads(file.read_text("utf-8"))
         where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
         where += ", with other work running" if result.get("busy_machine") else ""
         commands.append(f"- `{kind} {result['keys']}`, on {where}.")

@@ -19,13 +19,15 @@ def compared(result: Result) -> list[Row]:
 def comparison(name: str, row: ZooRow, result: Result) -> str:
     """With the row's score and boundary F1. Its file has the other scores."""
     summary, config = result["comparison"], result["config"]
+    kept = (row.score, "boundary_f1", "boundary_f1_bounds")
     rows = [
-        replace(each, scores={key: each.scores[key] for key in (row.score, "boundary_f1")})
+        replace(each, scores={key: each.scores[key] for key in kept if key in each.scores})
         for each in compared(result)
     ]
     about = {key: summary[key] for key in summary.keys() & {"about_intervals"}}
     method = summary.get("method") or (
-        f"Seeds {result['seeds']}, each for {result['steps']:,} steps. Times are rough medians."
+        f"Each run took {result['steps']:,} steps of {config['trainer']['batch_size']}. Times are "
+        "rough medians, of training for one crop and of inference for one image."
     )
     height, width = config["augment"]["crop"]
     parts = [

@@ -26,7 +26,7 @@ fi
 
 measure() { "$python" "scripts/$1.py" --device "$device" --out "$out/$2.json" "${@:3}"; }
 mkdir -p "$out"
-measure benchmark ops_cuda "${ops[@]}" --only headline models overhead
+measure benchmark ops_cuda "${ops[@]}" --only models
 measure benchmark ops_cuda_graphs "${ops[@]}" "${graphs[@]}" --only headline models
 measure benchmark_models models_cuda "${models[@]}" --work training memory --seconds 1
 measure benchmark_commands commands_cuda "${loop[@]}" --only loop ${CAMVID:+--root "$CAMVID"}

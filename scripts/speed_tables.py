@@ -130,7 +130,10 @@ def model_summary(result: Result) -> str:
 
 
 def loop(result: Result) -> str:
-    sentence = "{} trains at {} images a second, and its bare step at {}, a ratio of {}."
+    sentence = (
+        "`unpoolx train` takes {} through {} images a second, and the bare step on one batch "
+        "through {}, a ratio of {}."
+    )
     rows = result["loop"].items()
     return " ".join(sentence.format(NAMES[model], *row.values()) for model, row in rows)
 
@@ -159,12 +162,7 @@ def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) ->
     return "\n\n".join(part(result) for part in parts)
 
 
-def gpu_models(folder: Path = RESULTS) -> str:
-    steps = block("models_cuda", measured, model_times, model_memory, folder=folder)
-    return "\n\n".join(dict.fromkeys([steps, block("commands_cuda", loop, folder=folder)]))
-
-
-BLOCKS: dict[str, Callable[..., str]] = {
+BLOCKS = {
     "ops": partial(block, "ops_cpu", measured, headline, spreads, overhead),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
@@ -172,7 +170,8 @@ BLOCKS: dict[str, Callable[..., str]] = {
     "commands": partial(block, "commands", start, joined(loop, subnormals, measured)),
     "gpu_eager": partial(block, "ops_cuda", measured, spreads),
     "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
-    "gpu_models": gpu_models,
+    "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),
+    "gpu_loop": partial(block, "commands_cuda", joined(loop, measured)),
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 # @package _global_
-# FCN-8s in one stage, with the skips scaled down. Differs as fcn32s_voc does. Not run in full.
+# FCN-8s in one stage, with the skips scaled down to suit the maps of Caffe's VGG-16. Differs as
+# fcn32s_voc does. Not run in full.
 defaults:
   - fcn32s_voc
   - _self_
