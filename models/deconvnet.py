@@ -23,6 +23,7 @@ from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
 from unpoolx.models.identity_start import (
+    amplify_for_1x1_classifier,
     start_as_identity,
     start_bottleneck_as_identity,
     start_decoder_as_identity,
@@ -83,6 +84,7 @@ class DeconvNet(Model):
             start_decoder_as_identity(self.decoder)
             start_as_identity(self.fc7.conv)
             start_bottleneck_as_identity(self.fc6.conv, self.deconv_fc6)
+            amplify_for_1x1_classifier(self.decoder)
 
     def forward(self, image: Tensor) -> Tensor:
         x, levels = self.preprocess(image), []

@@ -13,6 +13,7 @@ from unpoolx.checks import check_choice
 from unpoolx.models.blocks import ConvBlock
 
 RANDOM_SHARE = 0.1  # of the random weights is kept
+CLASSIFIER_TAPS = 9  # of SegNet
 
 
 def starts_as_identity(init: str) -> bool:
@@ -54,3 +55,9 @@ def start_decoder_as_identity(decoder: nn.ModuleList) -> None:
         blocks = [each for each in stage.modules() if isinstance(each, ConvBlock)]
         for block in blocks:
             start_as_identity(block.conv, blur=block is blocks[0])
+
+
+def amplify_for_1x1_classifier(decoder: nn.ModuleList) -> None:
+    """Adam moves all weights alike, so with one tap the logits would grow a ninth as fast."""
+    *_, last = (each for each in decoder.modules() if isinstance(each, nn.BatchNorm2d))
+    nn.init.constant_(last.weight, CLASSIFIER_TAPS)
