@@ -168,8 +168,8 @@ def _download(name: str) -> Any:
         cached = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
         raise UserError(
             f"Could not get {name}: {error}\nDownload {url} by other means, then put it at "
-            f"{cached} or pass model.pretrained=FILE. To train from random weights, pass "
-            "model.pretrained=null."
+            f"{cached} or pass model.pretrained=FILE. To train from random weights, give "
+            "`unpoolx train` model.pretrained=null."
         ) from error
 
 

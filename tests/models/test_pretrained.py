@@ -282,6 +282,19 @@ def test_an_identity_start_blurs_after_unpooling_and_sums_surplus_channels():
     torch.testing.assert_close(second, (blur == 1).float().expand(1, 2, 3, 3))
 
 
+def test_from_an_identity_start_adam_moves_deconvnets_logits_as_fast_as_segnets():
+    def moved(name, **arguments):
+        torch.manual_seed(0)
+        model = create(name, num_classes=2, width=1 / 8, init="identity", **arguments)
+        images = torch.rand(2, 3, 64, 64)
+        before = model(images).mean()
+        before.backward()
+        torch.optim.Adam(model.classifier.parameters()).step()
+        return (before - model(images).mean()).item()
+
+    assert moved("deconvnet", fc_channels=64) == pytest.approx(moved("segnet"), rel=0.25)
+
+
 @pytest.mark.parametrize("size", [(9, 9), (9, 12), (12, 15)])
 def test_the_bottlenecks_identity_start_hands_each_position_back_to_itself(size):
     conv = nn.Conv2d(2, 18, 7, bias=False)
