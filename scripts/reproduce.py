@@ -9,8 +9,10 @@ import zoo_page
 from zoo_tables import ROOT
 
 from unpoolx.commands import reproduce
+from unpoolx.comparison.records import RECORD
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
+from unpoolx.zoo import circumstances
 from unpoolx.zoo.running import RowRun
 
 
@@ -21,7 +23,21 @@ def record(run: RowRun) -> None:
         for file in files:
             with replacing(ROOT / place / file.name) as copy:
                 copy.write(file.read_bytes())
+    if run.row.section == "decoders":
+        record_runs(run)
     zoo_page.write()
+
+
+def record_runs(run: RowRun) -> None:
+    """So that another decoder can join the comparison without the others being trained again."""
+    home = ROOT / "results" / "comparisons" / run.name
+    files = [*run.folder.rglob(RECORD), run.folder / circumstances.FILE]
+    copies = {home / file.relative_to(run.folder): file.read_bytes() for file in files}
+    for stale in set(home.rglob(RECORD)) - set(copies):
+        stale.unlink()
+    for path, content in copies.items():
+        with replacing(path) as copy:
+            copy.write(content)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -186,6 +187,31 @@ def test_a_comparison_is_a_row(monkeypatch, capsys):
     again = reproduce("both")
     assert again["commit"] == result["commit"]
     assert records.compared_means(again, "miou") == records.compared_means(result, "miou")
+
+
+def test_a_decoder_joins_a_recorded_comparison_and_is_the_only_one_trained(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import reproduce as script
+
+    monkeypatch.setattr(script, "ROOT", tmp_path)
+    monkeypatch.setattr("zoo_page.PAGES", ())
+    monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
+    monkeypatch.setitem(ROWS, "both", replace(ROWS["both"], section="decoders"))
+    stale = Path("results/comparisons/both/bilinear/seed_0/record.json")
+    stale.parent.mkdir(parents=True)
+    stale.touch()
+    result = reproduce("both")
+    script.record(running.RowRun("both", Path("run")))
+    assert not stale.exists()
+
+    shutil.copytree("results/comparisons/both", "mine")
+    three = "decoders=[switch,zero,nearest]"
+    run_command("compare", [*ROWS["both"].overrides, three, "run_dir=mine"])
+    assert {file.parts[1] for file in Path("mine").rglob("best.pt")} == {"nearest"}
+    rows = json.loads(Path("mine/comparison.json").read_text())["rows"]
+    assert [row["scores"] for row in rows[:2]] == [
+        row["scores"] for row in result["comparison"]["rows"]
+    ]
 
 
 def test_a_resumed_row_names_the_device_that_it_goes_on_with(monkeypatch):
