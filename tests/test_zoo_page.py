@@ -85,6 +85,22 @@ def test_each_recipe_is_still_the_one_that_was_run():
                 assert (decoders, result["seeds"]) == (plan["decoders"], plan["seeds"])
 
 
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("results/comparisons/*")), ids=lambda p: p.name)
+def test_a_comparisons_runs_are_of_its_recipe_and_give_its_table(folder):
+    row, result = ROWS[folder.name], read_result(folder.name)
+    files = sorted(folder.rglob("record.json"))
+    runs = {file.parent: json.loads(file.read_text("utf-8")) for file in files}
+    assert runs
+    for path, run in runs.items():
+        config = run["config"]
+        if path.parent.name.startswith("steps_"):  # a run of the search is shorter
+            config["trainer"]["max_steps"] = row.config()["trainer"]["max_steps"]
+        assert row.departures(config) == [], path
+    for each in result["comparison"]["rows"] if result else ():
+        scores = [runs[folder / name]["scores"]["test"]["miou"] for name in each["runs"]]
+        assert scores == each["scores"]["miou"]
+
+
 def test_each_shipped_file_is_small_and_holds_its_run():
     assert sorted(name for name, row in ROWS.items() if row.ships) == SHIPPED
     for name in SHIPPED:
