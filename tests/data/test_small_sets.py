@@ -78,6 +78,25 @@ def test_drosophila_vnc(tmp_path):
         source.split("val").mask(0)
 
 
+def test_patches_cover_each_section_once_and_are_grouped_by_their_place(tmp_path):
+    labels = sections(tmp_path)
+    pixels = np.arange(64, dtype=np.uint8).reshape(8, 8)
+    for number in range(16, 20):
+        Image.fromarray(pixels + 64 * (number - 16)).save(tmp_path / f"stack1/raw/{number}.tif")
+        Image.fromarray(np.where(pixels == 21, 191, 255).astype(np.uint8)).save(labels[number])
+    source = data.create("drosophila_vnc", root=str(tmp_path), patches=True)
+    test = source.split("test")
+    patches = [test.image(k)[0] for k in range(len(test))]
+    assert sorted(np.stack(patches).ravel()) == list(range(256))
+
+    corners = [int(patch[0, 0]) % 64 for patch in patches]
+    assert len(set(zip(corners, source.image_groups("test"), strict=True))) == 16
+    assert len(set(source.image_groups("test"))) == 16
+    assert patches[25].tolist() == [[84, 85], [92, 93]]  # second row, third column, section 17
+    assert (test.image_name(25), test.mask(25).tolist()) == ("17.tif#6", [[0, 3], [0, 0]])
+    assert len(source.split("train")) == len(source.image_groups("train")) == 14
+
+
 @pytest.mark.parametrize(("module", "make"), [(crackforest, cracks), (drosophila_vnc, sections)])
 def test_a_download_is_checked(module, make, tmp_path, server, monkeypatch):
     name, labels = module.__name__.rpartition(".")[2], make(tmp_path / "zip/repository-commit")

@@ -152,20 +152,22 @@ ROWS = {
         "SegNet-Basic on CamVid at full size",
         f"experiment=own_decoders_camvid_full decoders=[{FIVE}] {SEARCH} search_steps=400",
     ),
-    **{
-        f"decoders_{data}": ZooRow(
-            "decoders",
-            f"SegNet-Basic on {title}",
-            f"experiment=own_decoders_small_set data={data} decoders=[{EIGHT}] {SEARCH} "
-            "search_steps=200",
-            data=data,
-            score=score,
-        )
-        for data, title, score in (
-            ("crackforest", "CrackForest", "dice/crack"),
-            ("drosophila_vnc", "the Drosophila sections", "mean_dice"),
-        )
-    },
+    "decoders_crackforest": ZooRow(
+        "decoders",
+        "SegNet-Basic on CrackForest",
+        f"experiment=own_decoders_small_set data=crackforest decoders=[{EIGHT}] {SEARCH} "
+        "search_steps=200",
+        data="crackforest",
+        score="dice/crack",
+    ),
+    "decoders_drosophila_vnc": ZooRow(
+        "decoders",
+        "SegNet-Basic on the Drosophila sections",
+        "experiment=own_decoders_small_set data=drosophila_vnc data.patches=true "
+        f"decoders=[{EIGHT}] {SEARCH} search_steps=200",
+        data="drosophila_vnc",
+        score="mean_dice",
+    ),
     "decoders_crackforest_enet": ZooRow(
         "decoders",
         "ENet on CrackForest",

@@ -3,8 +3,10 @@
 By Gerhard, Funke, Martel, Cardona and Fetter. Only their stack 1 has labels.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from torch import Tensor
 
 from unpoolx.data.download import Archive, obtain, require_labels
 from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, all_present
@@ -22,6 +24,7 @@ CLASSES = {
 # Membranes are labelled by direction, which a flip would falsify.
 CODES = {255: 0, 0: 1, 32: 1, 64: 1, 96: 1, 128: 1, 159: 2, 191: 3, 223: 4}
 SIZE = (1024, 1024)
+GRID = 4  # patches a side
 
 SECTIONS = range(20)
 # In runs, since neighbouring sections resemble each other.
@@ -48,18 +51,47 @@ def check_download(folder: Path) -> None:
     require_labels(list_pairs(folder, SECTIONS), LABELS_SHA256)
 
 
+class Patches(MaskedImages):
+    """The sections, cut along one grid. The patches of one place in it follow each other."""
+
+    def __init__(self, sections: MaskedImages) -> None:
+        self.sections = sections
+
+    def __len__(self) -> int:
+        return GRID * GRID * len(self.sections)
+
+    def image(self, index: int) -> Tensor:
+        return self._cut(self.sections.image, index)
+
+    def mask(self, index: int) -> Tensor:
+        return self._cut(self.sections.mask, index)
+
+    def image_name(self, index: int) -> str:
+        place, section = divmod(index, len(self.sections))
+        return f"{self.sections.image_name(section)}#{place}"
+
+    def _cut(self, read: Callable[[int], Tensor], index: int) -> Tensor:
+        place, section = divmod(index, len(self.sections))
+        row, column = divmod(place, GRID)
+        return read(section).tensor_split(GRID, -2)[row].tensor_split(GRID, -1)[column].clone()
+
+
 @register("data", "drosophila_vnc")
 class DrosophilaVNC(SegmentationSource):
     note = "All splits are sections of one stack, so scores say little about other specimens."
 
-    def __init__(self, root: str | None = None) -> None:
-        self.root = root
+    def __init__(self, root: str | None = None, patches: bool = False) -> None:
+        self.root, self.patches = root, patches
         self.class_names, self.class_colours = list(CLASSES), list(CLASSES.values())
 
-    def image_groups(self, split: str) -> list[str]:
-        return ["stack1"] * len(SPLITS[split])
+    def image_groups(self, split: str) -> list[int]:
+        """A structure runs on through the sections, so each place is one group."""
+        places = GRID * GRID if self.patches and split != "train" else 1
+        return [place for place in range(places) for _ in SPLITS[split]]
 
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "drosophila_vnc", LAYOUT, [ARCHIVE], check_download)
         pairs = list_pairs(folder, SPLITS[name])
-        return CachedPairs(pairs, CODES, SIZE) if name == "train" else FilePairs(pairs, CODES)
+        if name == "train":
+            return CachedPairs(pairs, CODES, SIZE)
+        return Patches(CachedPairs(pairs, CODES, SIZE)) if self.patches else FilePairs(pairs, CODES)
