@@ -7,37 +7,55 @@ from zoo_tables import pictures
 
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.markup import markdown_table
-from unpoolx.comparison.table import Row, as_markdown, findings
+from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge
 from unpoolx.zoo.records import NOT_RUN, Result, rows_of
 from unpoolx.zoo.rows import ZooRow
+
+REFERENCE = "switch"
 
 
 def compared(result: Result) -> list[Row]:
     return [Row(**row | {"costs": Costs(**row["costs"])}) for row in result["comparison"]["rows"]]
 
 
-def comparison(name: str, row: ZooRow, result: Result) -> str:
-    """With the row's score and boundary F1. Its file has the other scores."""
-    summary, config = result["comparison"], result["config"]
-    kept = (row.score, "boundary_f1", "boundary_f1_bounds")
+def difference(row: Row, reference: Row, score: str) -> str:
+    """In points, with its interval; in bold if that leaves out zero."""
+    if row is reference:
+        return ""
+    points = f"{100 * (row.mean(score) - reference.mean(score)):+.1f}"
+    if not (ends := row.intervals.get(score, {}).get(reference.name)):
+        return points
+    low, high = (100 * end for end in ends)
+    return f"{f'**{points}**' if low * high > 0 else points} ({low:.1f} to {high:.1f})"
+
+
+def table(rows: list[Row], score: str) -> str:
+    """With `score` and boundary F1, each beside its difference. The row's file has the others."""
+    kept = (score, "boundary_f1", "boundary_f1_bounds")
     rows = [
         replace(each, scores={key: each.scores[key] for key in kept if key in each.scores})
-        for each in compared(result)
+        for each in rows
     ]
-    about = {key: summary[key] for key in summary.keys() & {"about_intervals"}}
-    method = summary.get("method") or (
-        f"Each run took {result['steps']:,} steps of {config['trainer']['batch_size']}. Times are "
-        "rough medians, of training for one crop and of inference for one image."
-    )
+    (reference,) = (each for each in rows if each.name == REFERENCE)
+    header, *body = as_cells(rows, [score])
+    for each in kept[:2]:
+        column = header.index(label(each)) + 1
+        header.insert(column, f"Against {REFERENCE}")
+        for cells, row in zip(body, rows, strict=True):
+            cells.insert(column, difference(row, reference, each))
+    return markdown_table(header, body)
+
+
+def comparison(name: str, row: ZooRow, result: Result) -> str:
+    rows, config = compared(result), result["config"]
     height, width = config["augment"]["crop"]
-    parts = [
-        f"### {row.title}",
-        as_markdown(rows, [row.score]),
-        findings(rows, row.score, summary["higher_is_better"], **about),
-        f"`{name}` has width {config['model']['width']} and trains on {height}x{width} crops. "
-        f"{method} Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
+    sentences = [
+        f"`{name}` has width {config['model']['width']}, and {result['steps']:,} steps of "
+        f"{config['trainer']['batch_size']} crops of {height}x{width}.",
+        *rates_at_an_edge(rows),
+        f"Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
     ]
-    return "\n\n".join(parts)
+    return f"### {row.title}\n\n{table(rows, row.score)}\n\n{' '.join(sentences)}"
 
 
 def decoder_tables() -> str:

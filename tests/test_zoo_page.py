@@ -60,12 +60,20 @@ def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
     result = read_result("decoders_camvid")
     for row, dice in zip(result["comparison"]["rows"], (0.7, 0.6, 0.5, 0.4, 0.3), strict=True):
         row["scores"]["dice/crack"] = [dice] * 3
+    for row, ends in zip(
+        result["comparison"]["rows"][1:3], [(-0.15, -0.05), (-0.5, 0.1)], strict=True
+    ):
+        row["intervals"] = {"dice/crack": {"switch": ends}}
     monkeypatch.setattr(records, "FOLDER", tmp_path)
     (tmp_path / "decoders_crackforest.json").write_text(json.dumps(result))
     tables, unrun = zoo_page.BLOCKS["decoders"]().split("**Not run:**")
     assert re.findall("### (.*)", tables) == ["SegNet-Basic on CrackForest"]
-    assert "| Decoder | Dice (crack) % | Boundary F1 % | Parameters |" in tables
-    assert "`zero` by 10.0 points" in tables
+    assert (
+        "| Decoder | Dice (crack) % | Against switch | Boundary F1 % | Against switch |" in tables
+    )
+    assert "| switch | 70.0 ± 0.0 |  | 30.2 ± 0.4 |  |" in tables
+    assert "| zero | 60.0 ± 0.0 | **-10.0** (-15.0 to -5.0) | 23.3 ± 0.4 | -6.9 |" in tables
+    assert "| transpose | 50.0 ± 0.0 | -20.0 (-50.0 to 10.0) |" in tables
     assert "`decoders_camvid_full`" in unrun
     assert "`decoders_crackforest`" not in unrun
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from unpoolx.comparison.costs import Costs
@@ -91,7 +91,7 @@ class Row:
         return f"{mean} ± {shown(score, spread)}"
 
 
-def _cells(rows: Sequence[Row], leading: Sequence[str]) -> list[list[str]]:
+def as_cells(rows: Sequence[Row], leading: Sequence[str]) -> list[list[str]]:
     """The header and the rows, as plain text. The CSV has the scores and costs that these lack."""
     of_models = rows[0].model is not None
     left_out = ("boundary_f1_bounds", "mean_precision", *ACCURACIES * of_models)
@@ -131,12 +131,12 @@ def _shared(rows: Sequence[Row]) -> list[str]:
 
 
 def as_markdown(rows: Sequence[Row], leading: Sequence[str] = ()) -> str:
-    header, *body = ([*map(markdown_text, cells)] for cells in _cells(rows, leading))
+    header, *body = ([*map(markdown_text, cells)] for cells in as_cells(rows, leading))
     return markdown_table(header, body)
 
 
 def as_latex(rows: Sequence[Row], leading: Sequence[str], caption: str) -> str:
-    header, *body = _cells(rows, leading)
+    header, *body = as_cells(rows, leading)
     return latex_table(header, body, caption)
 
 
@@ -200,12 +200,15 @@ def findings(
 ) -> str:
     """A list: the verdicts, what they rest on, and where a search may have been too narrow."""
     lines = [verdict(rows, score, higher_is_better) for score in judged(rows, monitor, leading)]
-    lines.append(about_intervals)
+    lines += [about_intervals, *rates_at_an_edge(rows)]
+    return "\n".join(f"- {line}" for line in lines if line)
+
+
+def rates_at_an_edge(rows: Sequence[Row]) -> Iterator[str]:
     for edge, end, beyond in (("lowest", 0, "lower"), ("highest", -1, "higher")):
         names = [f"`{r.name}`" for r in rows if r.search and r.learning_rate == r.search[end][0]]
         if names:
-            lines.append(
+            yield (
                 f"The {edge} rate of the search won for {', '.join(names)}, so a {beyond} one may "
                 "be better still."
             )
-    return "\n".join(f"- {line}" for line in lines if line)
