@@ -69,7 +69,8 @@ def save_quality(path: Path, rows: Sequence[Row], scores: Sequence[str]) -> None
         axes.xaxis.set_major_formatter(EngFormatter("B"))
         axes.set(xlabel="Passed from encoder to decoder, per image", ylabel=_plain(label(score)))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(f"Mean and standard deviation over the {rows[0].repeats}", fontsize=11)
+    title = f"Mean and standard deviation over the {rows[0].repeats}; equal bytes side by side"
+    figure.suptitle(title, fontsize=11)
     _save(path, figure)
 
 
