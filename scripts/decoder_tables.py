@@ -51,7 +51,8 @@ def comparison(name: str, row: ZooRow, result: Result) -> str:
     height, width = config["augment"]["crop"]
     sentences = [
         f"`{name}` has width {config['model']['width']}, and {result['steps']:,} steps of "
-        f"{config['trainer']['batch_size']} crops of {height}x{width}.",
+        f"{config['trainer']['batch_size']} crops of {height}x{width}. Validation "
+        f"{label(config['task']['monitor']).removesuffix(' %')} chose among checkpoints and rates.",
         *rates_at_an_edge(rows),
         f"Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
     ]

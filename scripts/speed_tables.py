@@ -132,15 +132,15 @@ def model_summary(result: Result) -> str:
 def loop(result: Result) -> str:
     sentence = (
         "`unpoolx train` takes {} through {} images a second, and the bare step on one batch "
-        "through {}, a ratio of {}."
+        "through {}, timed apart."
     )
     rows = result["loop"].items()
     return " ".join(sentence.format(NAMES[model], *row.values()) for model, row in rows)
 
 
 def start(result: Result) -> str:
-    rows = [[name, *map(str, row.values())] for name, row in result["start"].items()]
-    return markdown_table(["", "Seconds", "Times `import torch`"], rows)
+    rows = [[name, str(row["seconds"])] for name, row in result["start"].items()]
+    return markdown_table(["", "Seconds"], rows)
 
 
 def subnormals(result: Result) -> str:

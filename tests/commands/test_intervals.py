@@ -16,15 +16,15 @@ CLASSES = ["ground", "object"]
 STUDIES, SEEDS, IMAGES, STRETCH = 400, 3, 120, 15
 
 
-def simulate(random, studies, seed_effect, image_effect, memory):
+def simulate(random, studies, seed_effect, image_effect, memory, images=IMAGES):
     """Pixel counts: studies x 2 decoders x seeds x images x 3 x classes.
 
     Each decoder is lucky with some seeds and suits some images. `memory` correlates neighbours.
     """
 
     def of_images(decoders):
-        noise = random.normal(size=(studies, decoders, 1, 2 * IMAGES))
-        return signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], noise)[..., IMAGES:]
+        noise = random.normal(size=(studies, decoders, 1, 2 * images))
+        return signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], noise)[..., images:]
 
     skill = np.array([1.2, 1.0])[:, None, None] + 0.5 * of_images(1) + image_effect * of_images(2)
     skill = skill + seed_effect * random.normal(size=(studies, 2, SEEDS, 1))
@@ -49,11 +49,11 @@ def compared(counts, groups):
     return rows, add_intervals(rows, tallies, ["miou"], groups, CLASSES)
 
 
-def coverage(seed_effect, image_effect, memory, studies=STUDIES):
+def coverage(seed_effect, image_effect, memory, images=IMAGES, studies=STUDIES):
     """Of our interval, and of those that ignore the images, the seeds, or the neighbours."""
-    counts = simulate(np.random.default_rng(0), studies, seed_effect, image_effect, memory)
+    counts = simulate(np.random.default_rng(0), studies, seed_effect, image_effect, memory, images)
     paired = -np.diff(miou(counts), axis=1)[:, 0]
-    singly = np.arange(IMAGES)
+    singly = np.arange(images)
     groups = singly // STRETCH if memory else singly
 
     def left_out(study, groups):
@@ -64,7 +64,7 @@ def coverage(seed_effect, image_effect, memory, studies=STUDIES):
     for study, own in zip(counts, paired[..., None], strict=True):
         grouped = left_out(study, groups), groups.max() + 1
         ours = margin(own, *grouped)
-        alone = margin(own, left_out(study, singly), IMAGES) if memory else ours
+        alone = margin(own, left_out(study, singly), images) if memory else ours
         halves.append([ours, margin(own), margin(own[:1], *grouped), alone])
     errors = abs(paired.mean(1) - paired.mean())  # all studies together stand for the truth
     covered = (errors[:, None] < halves).mean(0)
@@ -76,6 +76,7 @@ def coverage(seed_effect, image_effect, memory, studies=STUDIES):
     [
         ((0.1, 0.2, 0), ["seeds"]),
         ((0.005, 0.4, 0), ["images"]),
+        ((0.005, 0.4, 0, 23), ["images"]),
         ((0.02, 0.4, 0.6), ["images", "neighbours"]),
     ],
 )
@@ -83,6 +84,10 @@ def test_intervals_hold_and_would_not_with_a_source_ignored(effects, needed):
     covered = coverage(*effects)
     assert 0.91 < covered["ours"] < 0.99
     assert all(covered[ignored] < 0.88 for ignored in needed), covered
+
+
+def test_groups_shorter_than_the_correlation_cover_too_little():
+    assert 0.87 < coverage(0.02, 0.4, 0.8)["ours"] < 0.94
 
 
 def test_three_seeds_do_not_undercover_at_any_ratio_of_the_sources():

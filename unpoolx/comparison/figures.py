@@ -18,7 +18,7 @@ MARKERS = "osD^v<>PX*h"
 
 
 def save_plot(path: Path, rows: Sequence[Row], score: str, split: str) -> None:
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = Figure(figsize=(11, 4), layout="constrained")
     curves, finals = figure.subplots(1, 2, width_ratios=(3, 2))
     unit = 1 if score in ERRORS else 100
     for position, row in enumerate(rows):
@@ -34,11 +34,10 @@ def save_plot(path: Path, rows: Sequence[Row], score: str, split: str) -> None:
         finals.plot(position, values.mean(), "_", color=colour, markersize=28)
     curves.set(title=f"Validation: mean and range of the {rows[0].repeats}", xlabel="Step")
     curves.set_ylabel(_plain(label(score)))
-    curves.legend(frameon=False)
+    figure.legend(loc="outside right center", frameon=False)
     finals.set(title=f"{split.capitalize()}: each run and the mean", xlim=(-0.5, len(rows) - 0.5))
-    finals.set_xticks(range(len(rows)), [_plain(row.name) for row in rows])
-    if sum(len(row.name) for row in rows) > 40:
-        finals.tick_params("x", labelrotation=45)
+    names = [_plain(row.name) for row in rows]
+    finals.set_xticks(range(len(rows)), names, rotation=30, ha="right", rotation_mode="anchor")
     _save(path, figure)
 
 
@@ -59,18 +58,18 @@ def save_quality(path: Path, rows: Sequence[Row], scores: Sequence[str]) -> None
                 fmt=MARKERS[position % len(MARKERS)],
                 color=f"C{position}",
                 label=_plain(row.name),
-                transform=offset_copy(axes.transData, figure, 8 * aside, units="points"),
+                transform=offset_copy(axes.transData, figure, 6 * aside, units="points"),
             )
         axes.set_xscale("symlog", linthresh=ticks[1])
-        axes.set_xlim(-0.7 * ticks[1], ticks[-1])
+        axes.axvspan(-0.6 * ticks[1], 0.6 * ticks[1], color="0.93", zorder=0)  # all of it is 0 B
+        axes.set_xlim(-0.6 * ticks[1], ticks[-1])
         axes.set_xticks(ticks)
         axes.minorticks_off()
         axes.autoscale(axis="y")
         axes.xaxis.set_major_formatter(EngFormatter("B"))
         axes.set(xlabel="Passed from encoder to decoder, per image", ylabel=_plain(label(score)))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    title = f"Mean and standard deviation over the {rows[0].repeats}; equal bytes side by side"
-    figure.suptitle(title, fontsize=11)
+    figure.suptitle(f"Mean and standard deviation over the {rows[0].repeats}", fontsize=11)
     _save(path, figure)
 
 

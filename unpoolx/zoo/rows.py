@@ -113,6 +113,7 @@ ROWS = {
         "SegNet-Basic",
         "experiment=own_segnet_basic_camvid",
         {"global_accuracy": 0.827, "class_accuracy": 0.620, "miou": 0.477, "boundary_f1": 0.358},
+        " in Table 1",
         ships=True,
     ),
     "paper_enet_camvid": ZooRow("camvid", "ENet", "experiment=enet_camvid", ENET, by_paper=True),
@@ -167,6 +168,14 @@ ROWS = {
         f"decoders=[{EIGHT}] {SEARCH} search_steps=200",
         data="drosophila_vnc",
         score="mean_dice",
+    ),
+    "decoders_crackforest_segnet": ZooRow(
+        "decoders",
+        "SegNet on CrackForest",
+        "experiment=own_decoders_small_set data=crackforest model=segnet model.width=0.25 "
+        f"decoders=[switch,zero,dense_transpose,index] {SEARCH} search_steps=200",
+        data="crackforest",
+        score="dice/crack",
     ),
     "decoders_crackforest_enet": ZooRow(
         "decoders",
