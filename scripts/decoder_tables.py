@@ -49,10 +49,11 @@ def table(rows: list[Row], score: str) -> str:
 def comparison(name: str, row: ZooRow, result: Result) -> str:
     rows, config = compared(result), result["config"]
     height, width = config["augment"]["crop"]
+    monitor = label(config["task"]["monitor"]).removesuffix(" %").replace("Mean", "mean")
     sentences = [
         f"`{name}` has width {config['model']['width']}, and {result['steps']:,} steps of "
-        f"{config['trainer']['batch_size']} crops of {height}x{width}. Validation "
-        f"{label(config['task']['monitor']).removesuffix(' %')} chose among checkpoints and rates.",
+        f"{config['trainer']['batch_size']} crops of {height}x{width}.",
+        f"Its choices were made on validation {monitor}.",
         *rates_at_an_edge(rows),
         f"Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
     ]
