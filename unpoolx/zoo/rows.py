@@ -173,7 +173,7 @@ ROWS = {
         "decoders",
         "SegNet on CrackForest",
         "experiment=own_decoders_small_set data=crackforest model=segnet model.width=0.25 "
-        f"decoders=[switch,zero,dense_transpose,index] {SEARCH} search_steps=200",
+        f"decoders=[switch,zero,dense_transpose] {SEARCH} search_steps=200",
         data="crackforest",
         score="dice/crack",
     ),
