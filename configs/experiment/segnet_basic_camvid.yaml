@@ -1,5 +1,5 @@
 # @package _global_
-# SegNet-Basic on CamVid, by the authors' shipped solver (SegNet-Tutorial). Not run in full.
+# SegNet-Basic on CamVid, by the authors' shipped solver (SegNet-Tutorial).
 # Differs: the solver never validates, so its result is last.pt, not best.pt.
 defaults:
   - override /data: camvid
