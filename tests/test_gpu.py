@@ -11,6 +11,8 @@ from PIL import Image
 import unpoolx
 from unpoolx import models
 from unpoolx.commands.main import run_command
+from unpoolx.engine import compiling
+from unpoolx.engine.train_step import TrainStep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -72,6 +74,41 @@ def test_a_run_resumes_on_either_device(train, tmp_path, optimiser, first, secon
     going_on = [f"trainer.device={second}", "trainer.max_minutes=null", "trainer.workers=1"]
     run_command("train", [f"resume={tmp_path}", *going_on])
     assert metrics(tmp_path)["step"] == 4
+
+
+@pytest.mark.parametrize("name", SEGMENTERS)
+def test_a_step_never_waits_for_the_card(train, tmp_path, monkeypatch, name):
+    real_step = TrainStep.__call__
+
+    def step(self, batches, number):
+        torch.cuda.set_sync_debug_mode("error" if number else "default")  # the first sets things up
+        try:
+            return real_step(self, batches, number)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(TrainStep, "__call__", step)
+    train(tmp_path, f"model={name}", ON_GPU)
+    assert metrics(tmp_path)["step"] == 4
+
+
+@pytest.mark.parametrize("batch_norm", ["recompute", "running"])
+def test_a_run_in_cuda_graphs_learns_as_an_eager_one(
+    train, tmp_path, monkeypatch, capsys, batch_norm
+):
+    replays, real_replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(real_replay(g)))
+    monkeypatch.setattr(compiling, "MIN_STEPS", 0)
+    torch.compiler.reset()
+    keys = [ON_GPU, "optim=sgd", "optim.lr=0.01", "trainer.max_steps=60"]
+    keys += ["trainer.validate_every=20", f"trainer.batch_norm={batch_norm}"]
+    runs = [train(tmp_path / on, *keys, f"trainer.compile={on}") for on in ("auto", "false")]
+    assert len(replays) > 60 and "goes on without it" not in capsys.readouterr().out
+    compiled, eager = (metrics(run)["history"] for run in runs)
+    assert eager[-1]["train_loss"] < 0.8 * eager[0]["train_loss"]
+    for ours, theirs in zip(compiled, eager, strict=True):
+        assert ours["train_loss"] == pytest.approx(theirs["train_loss"], rel=0.05)
+        assert ours["global_accuracy"] == pytest.approx(theirs["global_accuracy"], abs=0.05)
 
 
 def test_decoders_are_compared(tiny, tmp_path):
