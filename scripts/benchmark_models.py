@@ -7,11 +7,13 @@ docs/performance.md gives the method and the results.
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +66,8 @@ class Case(NamedTuple):
         """One training step, with the loss and the optimiser, or one forward pass."""
         is_ours = side.startswith("unpoolx")
         network, images = self.network(not is_ours, layout)
-        wrap: Any = torch.compile if side.endswith("compiled") else lambda function: function
+        mode = "reduce-overhead" if self.device == "cuda" else None  # CUDA graphs, as in training
+        wrap: Any = partial(torch.compile, mode=mode) if "compiled" in side else lambda call: call
         if self.work == "inference":
             forward = wrap(network)
             return torch.no_grad()(lambda: forward(images))
@@ -182,6 +185,7 @@ def bytes_kept(network: nn.Module, images: Tensor) -> int:
 
 def peak_bytes(case: Case, side: str) -> int:
     """The most that a training step holds on the GPU, weights and optimiser included."""
+    gc.collect()  # or an earlier network, freed on the way, would be taken off
     before, step = torch.cuda.memory_allocated(), case.call(side, "channels-last")
     step()
     torch.cuda.reset_peak_memory_stats()
