@@ -37,7 +37,13 @@ def rows(tiny, tmp_path, monkeypatch):
         "base": row("trainer.validate_every=2"),  # which finished_run is a run of
         "last": row("trainer.validate_every=2", scored="last.pt"),
         "other": row("decoder=zero"),
-        "bayes": row("model=bayesian_segnet_basic", "model.samples=3", init="base", samples=True),
+        "bayes": row(
+            "model=bayesian_segnet_basic",
+            "model.samples=3",
+            "task.samples=0",  # for validation alone
+            init="base",
+            samples=True,
+        ),
         "tuned": row(init=AUTHORS_ENET),
         "vgg": row("model=segnet", "model.pretrained=vgg16"),
         "both": row(

@@ -68,6 +68,8 @@ class ZooRow:
         return changes_to_result(saved, own)
 
 
+SEGNET = {"class_accuracy": 0.652, "miou": 0.556}
+BAYESIAN = {"global_accuracy": 0.869, "class_accuracy": 0.763, "miou": 0.631}
 ENET = {"class_accuracy": 0.683, "miou": 0.513}
 FIVE = "switch,zero,dense_transpose,bilinear,skip"
 EIGHT = f"{FIVE},subpixel,dysample,index"
@@ -79,9 +81,20 @@ ROWS = {
         "camvid",
         "SegNet",
         "experiment=own_segnet_camvid",
-        {"class_accuracy": 0.652, "miou": 0.556},
+        SEGNET,
         "; 60.1 with 3,433 images",
         pretraining="ImageNet",
+    ),
+    # The SegNet authors' solvers never validate. So their last step is scored, and validation,
+    # which only draws the curve, may be rarer and without sampling.
+    "paper_segnet_camvid": ZooRow(
+        "camvid",
+        "SegNet",
+        "experiment=segnet_camvid trainer.validate_every=4000",
+        SEGNET,
+        by_paper=True,
+        pretraining="ImageNet",
+        scored=LAST,
     ),
     "segnet_camvid_partial": ZooRow(
         "camvid",
@@ -94,9 +107,19 @@ ROWS = {
         "camvid",
         "Bayesian SegNet",
         "experiment=own_bayesian_segnet_camvid",
-        {"global_accuracy": 0.869, "class_accuracy": 0.763, "miou": 0.631},
+        BAYESIAN,
         pretraining="ImageNet",
         init="segnet_camvid",
+        samples=True,
+    ),
+    "paper_bayesian_segnet_camvid": ZooRow(
+        "camvid",
+        "Bayesian SegNet",
+        "experiment=bayesian_segnet_camvid task.samples=0",
+        BAYESIAN,
+        by_paper=True,
+        pretraining="ImageNet",
+        scored=LAST,
         samples=True,
     ),
     "paper_segnet_basic_camvid": ZooRow(
@@ -106,7 +129,7 @@ ROWS = {
         {"global_accuracy": 0.828, "class_accuracy": 0.623, "miou": 0.463},
         "; 47.7 in Table 1",
         by_paper=True,
-        scored=LAST,  # the authors' solver never validates
+        scored=LAST,
     ),
     "segnet_basic_camvid": ZooRow(
         "camvid",

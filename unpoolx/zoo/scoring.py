@@ -45,7 +45,8 @@ def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path
     with join_world(config["trainer"]["device"]) as world:
         place(model, world, channels_last=True)
         workers = world.loader_workers(config["trainer"]["workers"])
-        evaluator = Evaluator(make_task(), world, BATCH_SIZE, workers, channels_last=True)
+        task = make_task(samples=None)  # the model's own number, however the run validated
+        evaluator = Evaluator(task, world, BATCH_SIZE, workers, channels_last=True)
         about = {"model": model.name, "data": source.name, "generated": source.generated}
         scores = about | evaluator.score(model, "test")
         print(evaluator.describe(scores))
