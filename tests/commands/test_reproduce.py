@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -225,6 +226,17 @@ def test_a_resumed_row_names_the_device_that_it_goes_on_with(monkeypatch):
         reproduce("base", "trainer.max_minutes=1e-9", "trainer.device=cpu")
     monkeypatch.setattr(running, "choose_device", {"cpu": "cpu", "auto": "cuda"}.get)
     assert reproduce("base", "trainer.max_minutes=null")["hardware"] == circumstances.hardware()
+
+
+def test_a_resumed_row_names_each_commit_and_torch_that_trained_it(monkeypatch):
+    for commit in ("abc-dirty", "abc"):
+        monkeypatch.setattr(circumstances, "current_commit", lambda *_, name=commit: name)
+        with pytest.raises(SystemExit, match="not finished"):
+            reproduce("base", "trainer.max_minutes=1e-9")
+    first = torch.__version__
+    monkeypatch.setattr(circumstances, "torch", Mock(wraps=torch, __version__="9.0"))
+    result = reproduce("base", "trainer.max_minutes=null")
+    assert (result["commit"], result["torch"]) == ("abc-dirty; abc", f"{first}; 9.0")
 
 
 @pytest.mark.parametrize(

@@ -47,16 +47,13 @@ def current_commit(*records: str) -> str:
 def of_run(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
     """Where and when the run trained. Its folder keeps them, as it may take several commands."""
     has_trained = any(folder.rglob(LAST)) or any(folder.rglob(RECORD))
+    now = {"commit": current_commit(*RECORDS), "hardware": machine, "torch": str(torch.__version__)}
     if not ((folder / FILE).exists() and has_trained):
-        return {
-            "commit": current_commit(*RECORDS),
-            "hardware": machine,
-            "torch": str(torch.__version__),
-            "busy_machine": busy,
-        }
+        return now | {"busy_machine": busy}
     about: dict[str, Any] = json.loads((folder / FILE).read_text("utf-8"))
     if "finished" not in about:
         about["busy_machine"] |= busy
-        if machine not in about["hardware"]:
-            about["hardware"] += f"; {machine}"
+        for key, value in now.items():
+            if value not in about[key].split("; "):
+                about[key] += f"; {value}"
     return about
