@@ -37,6 +37,7 @@ def rows(tiny, tmp_path, monkeypatch):
         "one": row(published={"miou": 0.463}, remark="; 47.7 elsewhere", ships=True),
         "base": row("trainer.validate_every=2"),  # which finished_run is a run of
         "last": row("trainer.validate_every=2", scored="last.pt"),
+        "staged": row("+first_stage={trainer:{max_steps:2}}"),
         "other": row("decoder=zero"),
         "bayes": row(
             "model=bayesian_segnet_basic",
@@ -75,10 +76,11 @@ def held_out(run):
     return torch.stack(images) / 255, torch.stack(masks)
 
 
-def test_without_a_row_all_are_listed(capsys):
+def test_without_a_row_all_are_listed_but_the_replaced(capsys):
     run_command("reproduce", [])
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
-    assert set(ROWS) <= set(lines)
+    replaced = {"segnet_camvid_partial", "deconvnet_camvid_partial", "decoders_camvid"}
+    assert set(ROWS) - set(lines) == replaced
     assert lines["enet_camvid"][1:] == [
         "ours",
         "camvid",
@@ -89,7 +91,7 @@ def test_without_a_row_all_are_listed(capsys):
         "91",
         "51.3",
     ]
-    assert "43.9 to 45.4" in " ".join(lines["decoders_camvid"])
+    assert "46.2 to 50.3" in " ".join(lines["decoders_camvid_full"])
     assert "not run 46.3; 47.7 elsewhere" in " ".join(lines["one"])
 
 
@@ -157,6 +159,43 @@ def test_a_folder_of_the_released_script_keeps_its_circumstances(finished_run):
     assert abs(expected - result["confusion"]).sum() <= 4  # rounding may move a pixel
     colours = {tuple(each) for each in worse["data"]["class_colours"]} | {(255, 255, 255)}
     assert {colour for _, colour in Image.open("run/last_outputs.png").getcolors()} <= colours
+
+
+def test_a_row_is_not_scored_from_a_part_of_its_folder(refusal, capsys):
+    whole = reproduce("staged")
+    assert len(whole["curves"]) == 2
+    assert "To score it" not in capsys.readouterr().out
+    Path("run/staged.json").unlink()
+
+    Path("run/first_stage").rename("aside")
+    assert "first_stage holds no finished run" in refusal("reproduce", "staged", "run_dir=run")
+    Path("aside").rename("run/first_stage")
+
+    best = checkpoint.read("run/best.pt")
+    checkpoint.write(Path("run/best.pt"), best | {"step": 1})
+    assert "best.pt is of step 1" in refusal("reproduce", "staged", "run_dir=run")
+    checkpoint.write(Path("run/best.pt"), best)
+    assert reproduce("staged") == whole
+
+
+@pytest.mark.parametrize("name", ["paper_enet_camvid", "decoders_camvid_full"])
+def test_a_part_of_camvid_is_refused(name, refusal):
+    for split in ("train", "val", "test"):
+        for folder in (Path("my (small) set", split), Path("my (small) set", f"{split}annot")):
+            folder.mkdir(parents=True)
+            Image.new("L", (480, 360)).save(folder / "0001TP_006690.png")
+    message = refusal("reproduce", name, "run_dir=run", "data.root=my (small) set")
+    assert "its 367 train images, but this copy has 1." in message
+    assert not Path("run").exists()
+
+
+def test_the_real_sets_are_whole_for_every_row(real_data):
+    rows = [row for row in ROWS.values() if row.data in guards.SPLIT_SIZES]
+    sections = {json.dumps(row.config()["data"]) for row in rows}
+    real = [each for each in map(json.loads, sections) if each["name"] in guards.SPLIT_SIZES]
+    assert {each["name"] for each in real} == set(guards.SPLIT_SIZES)
+    for section in real:
+        guards.check_data(section | {"root": str(real_data / section["name"])})
 
 
 def test_sampling_is_scored_beside_weight_averaging(finished_run, tmp_path):

@@ -4,9 +4,12 @@ import argparse
 import re
 from pathlib import Path
 
+from unpoolx.api.config import compose
 from unpoolx.checks import check_choice
 from unpoolx.commands.main import run_command
+from unpoolx.commands.overrides import prepare
 from unpoolx.data.roots import absolute
+from unpoolx.engine.build import resolved
 from unpoolx.errors import UserError
 from unpoolx.zoo import guards, report
 from unpoolx.zoo.rows import ROWS
@@ -45,6 +48,11 @@ def run(options: argparse.Namespace) -> RowRun | None:
     check_choice("row", name, ROWS)
     folder = given.pop("run_dir", options.run_dir)
     row_run = RowRun(name, absolute(Path("runs", name) if folder in (None, "", "null") else folder))
-    result = reproduce(row_run, given, options.busy, run_command)
+    result = reproduce(row_run, given, options.busy, _run_on_whole_data)
     print(f"\n{report.beside_known(name, result)}\nThe result is in {row_run.result}")
     return row_run
+
+
+def _run_on_whole_data(name: str, arguments: list[str], **hooks: object) -> None:
+    guards.check_data(resolved(compose(name, prepare(name, arguments)))["data"])
+    run_command(name, arguments, **hooks)

@@ -18,11 +18,13 @@ from unpoolx.engine.training import Outcome
 REAL_DATA = {"segmentation": "camvid", "reconstruction": "mnist", "generation": "coil20"}
 
 
-def run(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> float | None:
+def run(
+    config: DictConfig, on_start: Callable[[], None] = lambda: None, caller_scores: bool = False
+) -> float | None:
     """Returns the best validation score, for Hydra's optimising sweepers."""
     choose_sweep_folder(config)
     outcome, stop = run_training(config, job_overrides(), on_start)
-    if outcome.evaluator.world.is_main:
+    if outcome.evaluator.world.is_main and not (outcome.finished and caller_scores):
         _print_next_steps(config, outcome, stop)
     if stop.signal is not None:
         sys.exit(128 + stop.signal)  # so that a sweep or a script does not carry on

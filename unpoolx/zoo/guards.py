@@ -1,14 +1,16 @@
-"""Whatever carries a row's name must be that row: its keys, its folder and its first weights."""
+"""Whatever carries a row's name must be that row: its keys, data, folder and first weights."""
 
 import json
 from pathlib import Path
 
+from unpoolx import data
 from unpoolx.data.roots import absolute
+from unpoolx.data.sets import camvid
 from unpoolx.engine import checkpoint, run_folder
-from unpoolx.engine.build import Config, resolved
+from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.logger import is_finished
 from unpoolx.engine.resuming import OPERATION
-from unpoolx.engine.run_folder import CONFIG, LAST, METRICS
+from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.errors import UserError
 from unpoolx.importing import enet
 from unpoolx.models.pretrained import VGGWeights
@@ -17,6 +19,12 @@ from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file
 
 STARTS = ("init", "model.pretrained")
 FREE_KEYS = ("data.root", *STARTS, *OPERATION)
+# As the rows split them. The other sets' readers ask for each of their files.
+SPLIT_SIZES = {
+    "camvid": camvid.FRAMES,
+    "mnist": {"train": 55_000, "val": 5_000, "test": 10_000},
+    "coil20": {"train": 1080, "val": 180, "test": 180},
+}
 
 
 def stored_config(folder: Path) -> Config | None:
@@ -57,6 +65,38 @@ def checked_overrides(name: str, folder: Path, given: dict[str, str]) -> list[st
             _check_vgg(row, absolute(file))
     kept = (key for key in given if not (is_under_way and key in STARTS))
     return [f"{key}={given[key]}" for key in kept]
+
+
+def check_data(section: Config) -> None:
+    """`train` takes a part of a set, or more than it, but a row's figures are of the set itself."""
+    name = section["name"]
+    source = data.create(name, **arguments(section))
+    for split, size in SPLIT_SIZES.get(name, {}).items():
+        if (found := len(source.split(split))) != size:
+            raise UserError(
+                f"This row needs {name} with its {size:,} {split} images, but this copy has "
+                f"{found:,}. Give another data.root=, or use unpoolx train."
+            )
+
+
+def check_first_stage(folder: Path) -> None:
+    stored, first = stored_config(folder), folder / FIRST_STAGE
+    if stored and stored["first_stage"] and (folder / LAST).exists() and not has_finished(first):
+        raise UserError(
+            f"A row counts the steps and minutes of both its stages, but {first} holds no "
+            "finished run. Put it back, or name another run_dir."
+        )
+
+
+def check_scored(file: Path) -> None:
+    """A folder that was copied while it trained can hold files of different moments."""
+    metrics = json.loads((file.parent / METRICS).read_text("utf-8"))
+    chosen = (metrics["best"] if file.name == BEST else metrics)["step"]
+    if (step := checkpoint.read(file)["step"]) != chosen:
+        raise UserError(
+            f"This row scores step {chosen}, as {METRICS} has it, but {file} is of step {step}. "
+            "Put that file back, or name another run_dir."
+        )
 
 
 def _check_init(name: str, wanted: str, given: object) -> None:

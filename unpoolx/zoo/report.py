@@ -1,14 +1,21 @@
 """What `unpoolx reproduce` prints: the list of rows, and a result beside the known ones."""
 
 from unpoolx.comparison.table import LABELS, label, shown
-from unpoolx.zoo.records import NOT_RUN, Result, compared_means, minutes, published, read_result
+from unpoolx.zoo.records import (
+    NOT_RUN,
+    Result,
+    compared_means,
+    minutes,
+    published,
+    read_result,
+    rows_of,
+)
 from unpoolx.zoo.rows import ROWS, ZooRow
 
 
 def listing() -> str:
     lines = [["Row", "Recipe", "Data", "Score", "Ours", "Minutes", "Published"]]
-    for name, row in ROWS.items():
-        result = read_result(name)
+    for name, row, result in rows_of():
         recipe = "authors'" if row.by_paper else "ours"
         data = f"{row.data} after {row.pretraining}" if row.pretraining else row.data
         ours = [_headline(row, result), minutes(result)] if result else [NOT_RUN, ""]

@@ -25,7 +25,7 @@ CAMVID_TERMS = (
 )
 MAX_CURVE_POINTS = 40
 
-Command = Callable[[str, list[str]], None]  # runs one by its name, with these arguments
+Command = Callable[..., None]  # runs one by its name, with a list of arguments and its hooks
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,7 @@ class RowRun:
         return self.folder / f"{self.name}_{kind}.png"
 
 
-def reproduce(
-    run: RowRun, given: dict[str, str], busy: bool, run_command: Callable[..., None]
-) -> Result:
+def reproduce(run: RowRun, given: dict[str, str], busy: bool, run_command: Command) -> Result:
     """Train or resume, and score. `given` are the user's keys."""
     with run_folder.locked(run.folder):
         overrides = guards.checked_overrides(run.name, run.folder, given)
@@ -81,11 +79,13 @@ def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
     files = [run.result, *run.pictures, *run.weights]
     if guards.has_finished(folder) and all(map(Path.exists, files)):  # test is scored only once
         return json.loads(run.result.read_text("utf-8"))
+    guards.check_first_stage(folder)
     started = (folder / run_folder.CONFIG).exists()
     start = [f"resume={folder}"] if started else [*row.overrides, f"run_dir={folder}"]
-    command("train", [*start, *overrides])
+    command("train", [*start, *overrides], caller_scores=True)
     if not guards.has_finished(folder):
         raise UserError("The run is not finished, so it is not scored. Repeat this command.")
+    guards.check_scored(folder / row.scored)
 
     config, stages = resolved(run_folder.read_config(folder)), records.stages(folder)
     result = {
