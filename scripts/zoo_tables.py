@@ -67,7 +67,8 @@ def run_table() -> str:
         cells = [NOT_RUN, "", "", ""]
         if result:
             cells = [f"{result['steps']:,}", minutes(result), result["hardware"], result["commit"]]
-        body.append([f"`{name}`", f"`{row.command}`", *cells, pictures(name)])
+        overrides = f"`{row.command}`" + (f", with {row.init} as `init=`" if row.init else "")
+        body.append([f"`{name}`", overrides, *cells, pictures(name)])
     header = ["Name", "Overrides", "Steps", "Minutes", "Hardware", "Commit", "Pictures"]
     return markdown_table(header, body)
 

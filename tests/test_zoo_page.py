@@ -93,6 +93,17 @@ def test_each_recipe_is_still_the_one_that_was_run():
                 assert (decoders, result["seeds"]) == (plan["decoders"], plan["seeds"])
 
 
+def test_each_camvid_row_keeps_its_pictures_and_the_confusion_behind_its_scores():
+    for name, row, result in records.rows_of("camvid"):
+        if result:
+            confusion = torch.tensor(result["confusion"]).double()
+            right = confusion.diagonal()
+            miou = (right / (confusion.sum(0) + confusion.sum(1) - right)).mean().item()
+            assert miou == pytest.approx(result["scores"]["miou"], abs=1e-6), name
+            for kind in row.pictures:
+                assert (records.FOLDER / f"{name}_{kind}.png").exists(), name
+
+
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("results/comparisons/*")), ids=lambda p: p.name)
 def test_a_comparisons_runs_are_of_its_recipe_and_give_its_table(folder):
     row, result = ROWS[folder.name], read_result(folder.name)

@@ -5,7 +5,8 @@
 # Differs: that code trains a void class in its second stage, chooses its checkpoints on the test
 # loss, and skips each list's first image and an epoch's last partial batch. Its dropout scales in
 # testing. At each milestone it multiplies the rate by 1e-7, where its help text and this have 0.1.
-# Here the second stage starts from the first one's last step.
+# Here the second stage starts from the first one's last step, and validation mIoU, every 500
+# steps, chooses the checkpoint.
 defaults:
   - override /data: camvid
   - override /augment: none
