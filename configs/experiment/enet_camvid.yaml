@@ -1,7 +1,7 @@
 # @package _global_
 # ENet on CamVid, by the authors' code (e-lab/ENet-training): the encoder on labels at an eighth of
 # the size, then the whole network. first_stage=null trains in one stage. The decoder has PReLU, as
-# in the paper and the released model; their later code has ReLU. Not run in full.
+# in the paper and the released model; their later code has ReLU.
 # Differs: that code trains a void class in its second stage, chooses its checkpoints on the test
 # loss, and skips each list's first image and an epoch's last partial batch. Its dropout scales in
 # testing. At each milestone it multiplies the rate by 1e-7, where its help text and this have 0.1.
