@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 DEVICE ?= cuda
+TESTS ?= -n 2
 
 .PHONY: train test lint gpu platforms
 
@@ -9,7 +10,7 @@ train: .venv/installed
 	$(BIN)/python train.py model=segnet
 
 test: .venv/installed
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,8 +21,8 @@ gpu: .venv/installed
 	PYTHON=$(BIN)/python scripts/measure_gpu.sh $(DEVICE)
 
 platforms:
-	scripts/check_platform.sh oldest
-	scripts/check_platform.sh newest
+	scripts/check_platform.sh oldest $(TESTS)
+	scripts/check_platform.sh newest $(TESTS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
