@@ -152,6 +152,72 @@ def test_a_cut_stack_is_named(tmp_path, share, compression):
         [read_page(path, page) for page in range(describe(path).pages)]
 
 
+def with_tifffile(*shape, **options):
+    return lambda path: tifffile.imwrite(path, noise(*shape, dtype="uint8"), **options)
+
+
+def with_pillow(mode, **options):
+    return lambda path: (
+        Image.fromarray(noise(32, 32, dtype="uint8")).convert(mode).save(path, **options)
+    )
+
+
+TIFF_LAYOUTS = {
+    "one strip": with_tifffile(32, 32, 3),
+    "tiles": with_tifffile(32, 48, 3, tile=(16, 16)),
+    "lzw strips": with_tifffile(32, 32, 3, rowsperstrip=8, compression="lzw"),
+    "jpeg": with_tifffile(32, 32, 3, compression="jpeg"),
+    "planes": with_tifffile(3, 32, 32, photometric="rgb", compression="packbits"),
+    "stack": with_tifffile(2, 32, 32, compression="zlib"),
+    "stack of one IFD": with_tifffile(2, 32, 32, truncate=True),
+    "ImageJ stack of one IFD": with_tifffile(2, 32, 32, imagej=True, truncate=True),
+    "OME stack": with_tifffile(2, 32, 32, ome=True),
+    "OME channels": with_tifffile(2, 32, 32, ome=True, metadata={"axes": "CYX"}),
+    "palette": with_pillow("P"),
+    "header last": with_pillow("RGB", compression="tiff_lzw", strip_size=1024),
+    "gdal": lambda path: write_with_gdal(path, noise(32, 32, 2), compress="lzw", nodata=7),
+}
+
+
+@pytest.mark.filterwarnings("ignore")  # Pillow's, about the tags that it cannot read
+@pytest.mark.parametrize("layout", TIFF_LAYOUTS)
+def test_a_tiff_that_is_cut_anywhere_is_whole_or_named(tmp_path, layout):
+    def contents(path):
+        pages = (read_page(path, page) for page in range(describe(path).pages))
+        return [(page.pixels.tolist(), page.no_data) for page in pages]
+
+    TIFF_LAYOUTS[layout](whole := tmp_path / "whole.tif")
+    content, expected = whole.read_bytes(), contents(whole)
+    for length in {*range(8, len(content), 97), *range(len(content) - 40, len(content), 3)}:
+        (cut := tmp_path / f"cut{length}.tif").write_bytes(content[:length])
+        try:
+            assert contents(cut) == expected, f"{length} of {len(content)} bytes"
+        except UserError as error:
+            assert f"{cut} is truncated or damaged" in str(error)
+
+
+@pytest.mark.parametrize("layout", ["one strip", "tiles", "lzw strips", "stack", "gdal"])
+def test_a_cut_tiff_is_refused_by_its_header_whatever_the_decoder_does(tmp_path, layout):
+    TIFF_LAYOUTS[layout](path := tmp_path / "cut.tif")
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(UserError, match=r"cut\.tif is truncated or damaged"):
+        describe(path)
+
+
+def test_a_plane_that_keeps_its_stacks_description_is_no_damage(tmp_path):
+    about = "ImageJ=1.53\nimages=5\nslices=5\n"
+    with_pillow("L", description=about)(tmp_path / "a.tif")
+    assert_holds(tmp_path / "a.tif", [noise(32, 32, dtype="uint8")])
+
+
+def test_tiles_that_were_never_written_are_no_damage(tmp_path):
+    pixels = noise(32, 32, 1)
+    pixels[16:] = 0
+    tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16}
+    write_with_gdal(tmp_path / "a.tif", pixels, sparse_ok=True, **tiles)
+    np.testing.assert_array_equal(read_page(tmp_path / "a.tif").pixels, pixels)
+
+
 def test_no_data_becomes_nan(tmp_path):
     pixels = noise(12, 20, 2, dtype="float32")
     pixels[0, 0, 0], pixels[0, 1, 1] = -9999, np.inf

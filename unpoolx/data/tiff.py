@@ -2,6 +2,7 @@
 
 import functools
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from unpoolx.errors import UserError
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
+_TEXT_TAGS = (270, 42113)  # the description, which names a stack's axes; the no-data value
 _DAMAGE = (tifffile.TiffFileError, RuntimeError, LookupError, TypeError, ZeroDivisionError)
 
 
@@ -133,11 +135,28 @@ def _walk(path: Path, _changed: int, _size: int) -> list[_Series]:
         images = [s for s in found if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
         if not images:
             raise ValueError("it has no image")
-        # tifffile only logs a chain of pages that ends early.
-        file.filehandle.seek(file.pages.next_page_offset or 0)
-        if any(file.filehandle.read(file.tiff.offsetsize)):
-            raise ValueError("pages are missing")
+        _require_whole_header(file, images)
         return [_series(path, file, each) for each in images]
+
+
+def _require_whole_header(file: tifffile.TiffFile, images: list[Any]) -> None:
+    """tifffile only logs these, and reads the file as a smaller or a plainer one."""
+    stream, form, first = file.filehandle, file.tiff, file.pages.first
+    stream.seek(file.pages.next_page_offset or 0)
+    if any(stream.read(form.offsetsize)):
+        raise ValueError("pages are missing")
+    stream.seek(first.offset)
+    (count,) = struct.unpack(form.tagnoformat, stream.read(form.tagnosize))
+    entries = struct.iter_unpack(form.tagheaderformat, stream.read(count * form.tagsize))
+    for code, _, length, value in entries:
+        (offset,) = struct.unpack(form.offsetformat, value)
+        if code in _TEXT_TAGS and length > len(value) and offset + length > stream.size:
+            raise ValueError("it ends before its description does")
+    # A plane that was split from an ImageJ stack keeps the count too, but no pixels follow it.
+    values = (file.imagej_metadata or {}).get("images", 1) * first.size
+    is_followed = first.offset < _end([first]) < stream.size - form.offsetsize
+    if is_followed and sum(math.prod(each.shape) for each in images) == first.size < values:
+        raise ValueError("pages are missing")
 
 
 def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
@@ -151,6 +170,9 @@ def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
     pages = [] if series.dataoffset and not by_pillow else list(series.pages)
     if any(page is None for page in pages):
         raise UserError(f"{path} is part of a stack in several files. Save the stack as one file.")
+    end = _end(pages) if pages else series.dataoffset + series.nbytes
+    if end > file.filehandle.size:  # tifffile would fill in zeros
+        raise ValueError("it ends before its pixels do")
     no_data, turned = first.tags.valueof("GDAL_NODATA"), first.tags.valueof("Orientation")
     return _Series(
         axes,
@@ -163,3 +185,9 @@ def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
         no_data=float(no_data.replace(",", ".")) if no_data else None,
         orientation=int(turned) if turned in range(1, 9) else 1,
     )
+
+
+def _end(pages: list[Any]) -> int:
+    """The offset past their last strip or tile."""
+    parts = (zip(page.dataoffsets, page.databytecounts, strict=True) for page in pages)
+    return max(offset + count for each in parts for offset, count in each)
