@@ -18,9 +18,11 @@ from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
-from unpoolx.files import write_json
+from unpoolx.files import Author
 from unpoolx.tasks.task import Scores
 from unpoolx.tasks.tiles import FLIPS
+
+AUTHOR = Author("eval")
 
 
 def evaluate(checkpoint: str | os.PathLike[str], **keys: Any) -> Scores:
@@ -53,6 +55,7 @@ def score(
         raise UserError(f"per_image={table} must name a file that ends in .csv.")
     if table and out and out.resolve() in (table.resolve(), per_image.sheet_path(table).resolve()):
         raise UserError(f"out={out} is a file that per_image= writes. Name another JSON file.")
+    AUTHOR.require_replaceable(*filter(None, [out, table, table and per_image.sheet_path(table)]))
     saved = checkpoint.read(path)
     if (table or config.flips not in ("auto", "none")) and saved["task"]["name"] != "segmentation":
         raise UserError(f"per_image and flips are for segmentation, not {saved['task']['name']}.")
@@ -75,9 +78,9 @@ def score(
         show(f"{model.name} from {path}\n{evaluator.describe(scores)}")
         scores = {"model": model.name, "data": source.name, "generated": source.generated} | scores
         if out:
-            world.on_main(lambda: write_json(out, scores))
+            world.on_main(lambda: AUTHOR.write_json(out, scores))
         if table:
-            world.on_main(lambda: per_image.write(table, evaluator, model, scores, samples))
+            world.on_main(lambda: per_image.write(AUTHOR, table, evaluator, model, scores, samples))
             show(f"Each image's scores: {table}\nThe worst images: {per_image.sheet_path(table)}")
     return scores
 

@@ -23,7 +23,7 @@ from unpoolx.engine import checkpoint
 from unpoolx.engine.build import MAX_SEED, Config, resolved
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
-from unpoolx.files import WriteError, write_json
+from unpoolx.files import WriteError
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS, Tiling
@@ -81,12 +81,16 @@ def write_predictions(options: Config) -> Path:
         (job, {folder: out / path for folder, path in own.items()})
         for job, own in zip(jobs, paths, strict=True)
     ]
-    outputs.require_replaceable([f for job, targets in plan for f in job.claims(targets)], inputs)
-    classes = outputs.earlier_classes(out / CLASSES) if painter.classifies else {}
+    claims = [job.claims(targets) for job, targets in plan]
+    outputs.require_distinct([path for paths in claims for path in paths], inputs)
+    for job, claimed in zip(jobs, claims, strict=True):
+        job.author.require_replaceable(*claimed)
+    if painter.classifies:
+        outputs.AUTHOR.require_replaceable(out / CLASSES)
     if earlier := [own[MAIN] for _, own in plan if MAIN in own and own[MAIN].exists()]:
         print(f"Replacing earlier predictions: {first_of(earlier)}")
 
-    done, start = Counter[str](), time.monotonic()
+    done, classes, start = Counter[str](), dict[str, str](), time.monotonic()
     for job, targets in progress(plan, "file", len(plan)):
         try:
             job.write(targets)
@@ -102,7 +106,7 @@ def write_predictions(options: Config) -> Path:
 
     if done:
         if painter.classifies:
-            write_json(out / CLASSES, classes)
+            outputs.add_classes(out / CLASSES, classes)
         extras = [f"{each}/" for each in painter.folders if each] + [CLASSES] * painter.classifies
         counts = ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in done.items())
         print(

@@ -21,8 +21,9 @@ from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.run_folder import require_not_of_a_run
 from unpoolx.errors import UserError
-from unpoolx.files import write_json
+from unpoolx.files import Author
 
+AUTHOR = Author("check-data")
 TILES = {"train": 12, "val": 4, "test": 4}
 SMALL_SET = 1000  # training images
 
@@ -57,14 +58,15 @@ def run(config: DictConfig) -> None:
         if censuses:
             report |= _counts(source, censuses)
             print(printable(_frequencies(source, censuses)))
-            save_sheet(sheet, tiles, source.class_names, source.class_colours)
+            with AUTHOR.replacing(sheet) as file:
+                save_sheet(file, tiles, source.class_names, source.class_colours)
             print(f"Contact sheet: {sheet}")
     problems = list(dict.fromkeys(findings.problems))
     warnings = source.warnings if source else ()
     if out:
         for key, lines in ("problems", problems), ("warnings", warnings):
             report[key] = [printable(str(line), "utf-8") for line in lines]
-        write_json(out, report)
+        AUTHOR.write_json(out, report)
     if problems:
         raise UserError(summarise(problems))
     print("No problems found, but see the warnings above." if warnings else "No problems found.")
@@ -116,6 +118,7 @@ def _outputs(out: object, sheet: object) -> tuple[Path | None, Path]:
     picture = Path(str(sheet or f"{default}-sheet.png")).expanduser()
     if picture.suffix.lower() != ".png":
         raise UserError(f"sheet={picture} is not a PNG file. Give a name that ends in .png.")
+    AUTHOR.require_replaceable(*filter(None, [report, picture]))
     return report, picture
 
 

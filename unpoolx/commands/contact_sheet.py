@@ -3,8 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import torch
 from matplotlib import rc_context
@@ -14,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from unpoolx.data.source import VOID, Colour
-from unpoolx.files import replacing
 from unpoolx.tasks.pictures import colourise
 
 COLUMNS, LEGEND_COLUMNS = 4, 6
@@ -42,7 +40,7 @@ class Tile(NamedTuple):
 
 
 def save_sheet(
-    path: Path, tiles: Sequence[Tile], names: Sequence[str], colours: Sequence[Colour]
+    file: BinaryIO, tiles: Sequence[Tile], names: Sequence[str], colours: Sequence[Colour]
 ) -> None:
     keys = [Patch(color=(r / 255, g / 255, b / 255)) for r, g, b in colours]
     keys.append(Patch(facecolor="grey", edgecolor="white", hatch="////"))
@@ -62,8 +60,7 @@ def save_sheet(
             figure.figimage(picture, left, top - len(picture), origin="upper")
             figure.text(left / width, (top + 6) / height, _shorten(tile.title, 42), size=9)
         figure.legend(keys, labels, loc="lower center", ncols=LEGEND_COLUMNS, frameon=False)
-        with replacing(path) as file:
-            figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file, format="png", dpi=100)
 
 
 def _shorten(text: str, length: int) -> str:

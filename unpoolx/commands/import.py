@@ -1,14 +1,15 @@
 """unpoolx import"""
 
-from contextlib import suppress
-from pathlib import Path
-
+import torch
 from omegaconf import DictConfig
 
 from unpoolx.data.roots import absolute
 from unpoolx.engine import checkpoint
 from unpoolx.errors import UserError
+from unpoolx.files import Author
 from unpoolx.importing import enet
+
+AUTHOR = Author("import")
 
 
 def run(config: DictConfig) -> None:
@@ -17,15 +18,10 @@ def run(config: DictConfig) -> None:
     out = absolute(config.out or "")
     if out.is_dir() or out.suffix.lower() != ".pt":
         raise UserError(f"out={config.out} must name a .pt file.")
+    AUTHOR.require_replaceable(out)
     converted = enet.convert(absolute(config.source))
-    if out.exists() and not _is_earlier_import(out):
-        raise UserError(f"{out} holds something else, and is left as it is. Name another out=.")
-    checkpoint.write(out, converted)
+    with AUTHOR.replacing(out) as file:
+        header = {"format": checkpoint.FORMAT, "format_version": checkpoint.FORMAT_VERSION}
+        torch.save(header | converted, file)
     classes = len(converted["data"]["class_names"])
     print(f"Wrote {out}: ENet, with Cityscapes' {classes} classes.\n{converted['terms']}")
-
-
-def _is_earlier_import(path: Path) -> bool:
-    with suppress(UserError):
-        return enet.is_imported(checkpoint.read(path))
-    return False

@@ -16,11 +16,12 @@ from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError, unknown_choice
-from unpoolx.files import replacing
+from unpoolx.files import Author
 from unpoolx.models.generator import TRANSFORM
 from unpoolx.settings import require
 from unpoolx.tasks.tiles import to_bytes
 
+AUTHOR = Author("render")
 # The lowest and the highest view of each set, in degrees.
 ELEVATIONS = {"chairs": (20, 30), "toy_chairs": (20, 30), "coil20": (0, 0)}
 MAX_FRAMES = 720
@@ -35,6 +36,7 @@ def run(config: DictConfig) -> None:
     if out.is_dir() or not (turning or out.suffix.lower() == ".png"):
         raise UserError(f"out={options['out']} must be a .png for a view, or a .gif for a turn.")
     _check(options, turning)
+    AUTHOR.require_replaceable(out)
     saved = checkpoint.read(options["checkpoint"])
     model = checkpoint.build_model(saved)
     if model.task != "generation":
@@ -56,7 +58,7 @@ def run(config: DictConfig) -> None:
         if options["transparent"]:  # the image is on black, so its colours are times the mask
             image = torch.cat([image / mask.clamp(1 / 255, 1), mask], 1)
         frames += map(to_pil_image, to_bytes(image))
-    with replacing(out) as file:
+    with AUTHOR.replacing(out) as file:
         if turning:
             pauses = _pauses(options["seconds"], count)
             frames[0].save(

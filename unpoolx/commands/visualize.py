@@ -24,10 +24,11 @@ from unpoolx.engine.build import Config, arguments
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
-from unpoolx.files import replacing
+from unpoolx.files import Author
 from unpoolx.models.projection import Projection, Projector
 from unpoolx.models.registry import Model
 
+AUTHOR = Author("visualize")
 MAX_TOP = 32
 MAX_IMAGES = 100_000
 MAX_SIDE = 1024  # a larger image is scaled down: VGG-16's first maps take 256 bytes a pixel
@@ -50,6 +51,7 @@ def run(config: DictConfig) -> None:
 
     bands = checkpoint.bands_of(saved) if saved else None
     readers = _files(plain["input"], out, bands) if plain["input"] else _split(plain, saved, bands)
+    AUTHOR.require_replaceable(out)
     count = min(len(readers), config.max_images)
     readers = [readers[k * len(readers) // count] for k in range(count)]
     size = saved["task"]["arguments"].get("size") if saved else None
@@ -63,7 +65,7 @@ def run(config: DictConfig) -> None:
         return as_floats(pixels.to(device))
 
     rows = _strongest(projector, image, count, plain["channels"], config.top)
-    with replacing(out) as file:
+    with AUTHOR.replacing(out) as file:
         _draw(rows, f"{model.name} {config.layer}").save(file, "PNG")
     print(
         f"Wrote {out}: {len(rows)} channels of {config.layer}, searched over {count} "
@@ -106,6 +108,7 @@ def _files(name: str, out: Path, bands: Bands | None) -> list[Reader]:
             if file.suffix.lower() in IMAGE_SUFFIXES
             and file.is_file()
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and not AUTHOR.wrote(file)
         ]
     if not files:
         raise UserError(f"The folder {path} holds no images. Give input= an image or a folder.")

@@ -1,9 +1,9 @@
 """Predicting on one file. This is an image's way, which the other kinds of file vary."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from unpoolx.deploy.outputs import write_png
+from unpoolx.deploy.outputs import AUTHOR, write_png
 from unpoolx.deploy.painter import Painter
 from unpoolx.errors import UserError
+from unpoolx.files import Author
 
 Sink = Callable[[Image.Image], object]  # takes an output's pictures in turn
 Targets = Mapping[str, Path]  # by output folder
@@ -30,6 +31,10 @@ class Job:
     noun: ClassVar[str] = "image"
     is_series: ClassVar[bool] = False
 
+    @cached_property
+    def author(self) -> Author:
+        return replace(AUTHOR, source=self.file)
+
     def suffixes(self) -> dict[str, str]:
         return {folder: self.suffix(folder) for folder in self.painter.folders}
 
@@ -44,7 +49,7 @@ class Job:
         return self.painter.reader.pages(self.file)
 
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
-        return nullcontext(partial(write_png, path))
+        return _png(self.author, path)
 
     def write(self, targets: Targets) -> None:
         painter, sinks = self.painter, {}
@@ -73,3 +78,9 @@ class Job:
                 f"{self.file} has more than the {MAX_RESULT_PIXELS:,} pixels that are returned as "
                 "an array. Give out=FOLDER."
             )
+
+
+@contextmanager
+def _png(author: Author, path: Path) -> Iterator[Sink]:
+    with author.replacing(path) as file:
+        yield lambda picture: write_png(file, picture)

@@ -27,7 +27,7 @@ from unpoolx.deploy.outputs import SIGNATURE
 from unpoolx.deploy.overlay import with_palette
 from unpoolx.deploy.painter import MAIN, OVERLAYS, UNCERTAINTY
 from unpoolx.errors import UserError
-from unpoolx.files import replacing, write_error
+from unpoolx.files import write_error
 from unpoolx.tasks.tiles import Tile, pooling_grid
 
 MAX_TILES = 250_000  # a scene's pixels over a tile's
@@ -155,7 +155,7 @@ class Map(Job):
             options["transform"] = scene.transform
         tags = {key: value for key, value in scene.tags().items() if key == "AREA_OR_POINT"}
         # GDAL writes by name, and must leave no notes beside the file.
-        with replacing(path) as file:
+        with self.author.replacing(path) as file:
             with rasterio.Env(GDAL_PAM_ENABLED=False):
                 output = rasterio.open(file.name, "w", "GTiff", *scene.shape[::-1], **options)
             with output:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -18,18 +19,18 @@ from PIL.PngImagePlugin import PngInfo
 from unpoolx.data.rasters import is_volume
 from unpoolx.deploy.inputs import VIDEO_SUFFIXES, Inputs, suffix_of
 from unpoolx.errors import UserError
-from unpoolx.files import replacing
+from unpoolx.files import Author, json_text
 
-SIGNATURE = "unpoolx predict"  # in each output's metadata: only such a file is ever replaced
+AUTHOR = Author("predict")
+SIGNATURE = "unpoolx predict"  # in each output's metadata, so that none is taken for an input
 
 
-def write_png(path: Path, image: Image.Image) -> None:
+def write_png(file: BinaryIO, image: Image.Image) -> None:
     info = PngInfo()
     info.add_text("Software", SIGNATURE)
     # Photographs barely shrink at a higher level, and take several times as long.
     level = 1 if image.mode == "RGB" else 6
-    with replacing(path) as file:
-        image.save(file, "PNG", pnginfo=info, compress_level=level, bits=8)
+    image.save(file, "PNG", pnginfo=info, compress_level=level, bits=8)
 
 
 def is_prediction(path: Path) -> bool:
@@ -107,32 +108,18 @@ def _key(path: Path) -> str:
     return unicodedata.normalize("NFC", str(path)).casefold()
 
 
-def require_replaceable(targets: Sequence[Path], inputs: Inputs) -> None:
-    """Refuse unless each target is free, or holds an earlier prediction that is no input."""
-    sources = {os.path.realpath(file) for file in inputs.files}
+def require_distinct(targets: Sequence[Path], inputs: Inputs) -> None:
+    """Refuse a target that is an input or, through a linked folder, another target."""
+    sources, seen = {os.path.realpath(file) for file in inputs.files}, dict[str, Path]()
     for target in targets:
-        if os.path.realpath(target) in sources:
+        if (real := os.path.realpath(target)) in sources:
             raise UserError(f"The output {target} is one of the inputs. Choose another out=.")
-        if os.path.lexists(target) and not is_prediction(target):
-            raise _in_the_way(target)
-    for folder in {above for own in {t.parent for t in targets} for above in (own, *own.parents)}:
-        if os.path.lexists(folder) and not folder.is_dir():
-            raise UserError(f"{folder} is a file, where a folder must go. Choose another out=.")
+        if (other := seen.setdefault(real, target)) != target:
+            raise UserError(f"The outputs {other} and {target} are one file. Choose another out=.")
 
 
-def earlier_classes(path: Path) -> dict[str, str]:
-    """Each file's class as earlier runs listed it. It stays, as their pictures do."""
-    if not os.path.lexists(path):
-        return {}
-    with suppress(OSError, ValueError):
-        classes = json.loads(path.read_bytes())
-        if isinstance(classes, dict) and all(isinstance(name, str) for name in classes.values()):
-            return classes
-    raise _in_the_way(path)
-
-
-def _in_the_way(path: Path) -> UserError:
-    return UserError(
-        f"The output {path} would replace a file that predict did not write. "
-        "Choose another out=, or move that file."
-    )
+def add_classes(path: Path, classes: dict[str, str]) -> None:
+    """Each file's class joins those of earlier runs, which stay as their pictures do."""
+    with AUTHOR.replacing(path) as file:  # first, so that no other process adds its own meanwhile
+        earlier = json.loads(path.read_bytes()) if AUTHOR.wrote(path) else {}
+        file.write(json_text(earlier | classes).encode())

@@ -16,9 +16,10 @@ from unpoolx.deploy.inputs import suffix_of
 from unpoolx.deploy.job import Job, Sink
 from unpoolx.deploy.outputs import SIGNATURE
 from unpoolx.deploy.painter import MAIN, OVERLAYS
-from unpoolx.files import replacing
+from unpoolx.files import Author
 
 MAX_CLASSIC_BYTES = 1 << 31  # before compression; more are written as BigTIFF
+GZIP_COMMENT = b"\x10"  # FCOMMENT among the flags
 
 
 class Stack(Job):
@@ -33,7 +34,7 @@ class Stack(Job):
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
         raster = describe(self.file)
         size = raster.pages * raster.height * raster.width * (1 if folder == MAIN else 3)
-        return _tiff_pages(path, size > MAX_CLASSIC_BYTES)
+        return _tiff_pages(self.author, path, size > MAX_CLASSIC_BYTES)
 
 
 class Volume(Stack):
@@ -45,11 +46,11 @@ class Volume(Stack):
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
         if folder == OVERLAYS:
             return super().sink(folder, path)
-        return _nifti_slices(path, self.file, "label" if folder == MAIN else "none")
+        return _nifti_slices(self.author, path, self.file, "label" if folder == MAIN else "none")
 
 
 @contextmanager
-def _tiff_pages(path: Path, big: bool) -> Iterator[Sink]:
+def _tiff_pages(author: Author, path: Path, big: bool) -> Iterator[Sink]:
     def add(picture: Image.Image) -> None:
         colours = None
         if picture.mode == "P":
@@ -66,12 +67,15 @@ def _tiff_pages(path: Path, big: bool) -> Iterator[Sink]:
             metadata=None,  # or each page would be a series of its own
         )
 
-    with replacing(path) as file, tifffile.TiffWriter(file, bigtiff=big, ome=False) as writer:
+    with (
+        author.replacing(path) as file,
+        tifffile.TiffWriter(file, bigtiff=big, ome=False) as writer,
+    ):
         yield add
 
 
 @contextmanager
-def _nifti_slices(path: Path, source: Path, intent: str) -> Iterator[Sink]:
+def _nifti_slices(author: Author, path: Path, source: Path, intent: str) -> Iterator[Sink]:
     slices: list[np.ndarray] = []
     yield lambda picture: slices.append(np.asarray(picture))
     like = open_volume(source)
@@ -83,5 +87,11 @@ def _nifti_slices(path: Path, source: Path, intent: str) -> Iterator[Sink]:
     header.extensions.clear()
     header["descrip"], header["cal_min"], header["cal_max"] = SIGNATURE, 0, 0
     content = volume.to_bytes()
-    with replacing(path) as file:
-        file.write(gzip.compress(content, 6, mtime=0) if path.suffix == ".gz" else content)
+    with author.replacing(path) as file:
+        file.write(_gzip(content) if path.suffix == ".gz" else content)
+
+
+def _gzip(content: bytes) -> bytes:
+    """With an empty comment in its header, which is the place for a seal."""
+    packed = gzip.compress(content, 6, mtime=0)
+    return packed[:3] + GZIP_COMMENT + packed[4:10] + b"\0" + packed[10:]

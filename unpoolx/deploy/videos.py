@@ -23,7 +23,7 @@ from unpoolx.deploy.job import Job, Sink, Targets
 from unpoolx.deploy.outputs import SIGNATURE, frame_path, frames_in, write_png
 from unpoolx.deploy.painter import OVERLAYS
 from unpoolx.errors import UserError
-from unpoolx.files import replacing
+from unpoolx.files import Author
 
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv"  # no playlist: it opens other files
 TICK = Fraction(1, 90_000)  # seconds, in an overlay's time stamps
@@ -36,6 +36,7 @@ class Video(Job):
 
     rate, aspect = Fraction(25), Fraction(1)  # frames a second, and a pixel's width over its height
     frames, seconds = 0, 0.0  # how many are read, and when the last of them is shown
+    keeps_part = False  # whether the frames before any damage are written
     damage: UserError | None = None  # that ended the frames early
 
     def suffix(self, folder: str) -> str:
@@ -48,10 +49,11 @@ class Video(Job):
         return files
 
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
-        return self._encoder(path) if folder == OVERLAYS else _numbered_pngs(path)
+        return self._encoder(path) if folder == OVERLAYS else _numbered_pngs(self.author, path)
 
     def write(self, targets: Targets) -> None:
         start = time.monotonic()
+        self.keeps_part = not any(map(Path.exists, self.claims(targets)))  # it replaces nothing
         super().write(targets)
         if self.damage:
             raise UserError(f"{self.damage} Its first {self.frames:,} frames were predicted.")
@@ -62,12 +64,6 @@ class Video(Job):
             sys.stdout,
         )
 
-    def result(self) -> Any:
-        classes = super().result()
-        if self.damage:
-            raise self.damage
-        return classes
-
     def images(self) -> Iterator[Tensor]:
         try:
             with naming_faults(self.file, (av.FFmpegError,)), self.file.open("rb") as file:
@@ -76,7 +72,7 @@ class Video(Job):
                     for page in self._pages(source):
                         yield self.painter.reader.fit(page, self.file)
         except UserError as error:
-            if not self.frames:
+            if not (self.frames and self.keeps_part):
                 raise
             self.damage = error
 
@@ -132,7 +128,7 @@ class Video(Job):
             frame.pts, frame.time_base = last, TICK
             output.mux(stream.encode(frame))
 
-        with replacing(path) as file, av.open(file, "w", "mp4") as output:
+        with self.author.replacing(path) as file, av.open(file, "w", "mp4") as output:
             output.metadata["comment"] = SIGNATURE
             options = {"preset": "veryfast", "crf": "20"}
             stream: Any = output.add_stream("libx264", self.rate.limit_denominator(1001), options)
@@ -174,8 +170,11 @@ def _orientation(frame: Any) -> int:
 
 
 @contextmanager
-def _numbered_pngs(folder: Path) -> Iterator[Sink]:
-    for earlier in frames_in(folder):  # all predictions, and maybe of a longer video
-        earlier.unlink()
+def _numbered_pngs(author: Author, folder: Path) -> Iterator[Sink]:
+    def add(picture: Image.Image) -> None:
+        with opened(frame_path(folder, next(numbers))) as file:
+            write_png(file, picture)
+
     numbers = count()
-    yield lambda picture: write_png(frame_path(folder, next(numbers)), picture)
+    with author.replacing_series(folder, frames_in) as opened:
+        yield add

@@ -13,7 +13,7 @@ from unpoolx.data.source import VOID
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
-from unpoolx.files import replacing, write_text
+from unpoolx.files import Author
 from unpoolx.tasks.confusion import OVERALL, by_class, count_scores
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise
 from unpoolx.tasks.segmentation import Segmentation
@@ -29,7 +29,12 @@ def sheet_path(table: Path) -> Path:
 
 
 def write(
-    table: Path, evaluator: Evaluator, model: nn.Module, scores: Scores, samples: list[Tensors]
+    author: Author,
+    table: Path,
+    evaluator: Evaluator,
+    model: nn.Module,
+    scores: Scores,
+    samples: list[Tensors],
 ) -> None:
     """`scores` and `samples` are what `Evaluator.score_each` returned."""
     source, split = evaluator.task.source, scores["split"]
@@ -41,14 +46,14 @@ def write(
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
     writer.writerows(rows)
-    write_text(table, text.getvalue())
+    author.write_text(table, text.getvalue())
 
     dice = {k: row["mean_dice"] for k, row in enumerate(rows) if row["mean_dice"] is not None}
     strips = [
         (f"{rows[k]['image']}: mean Dice {dice[k]:.3f}", _tiles(evaluator, model, split, k))
         for k in sorted(dice, key=dice.__getitem__)[:WORST]
     ]
-    _save_sheet(sheet_path(table), strips)
+    _save_sheet(sheet_path(table), strips, author)
 
 
 def _row(name: str, sample: Tensors, class_names: list[str]) -> Scores:
@@ -78,7 +83,7 @@ def _tiles(evaluator: Evaluator, model: nn.Module, split: str, index: int) -> di
     return {title: tile[0, :, ::stride, ::stride].clone() for title, tile in tiles.items()}
 
 
-def _save_sheet(path: Path, strips: list[tuple[str, dict[str, Tensor]]]) -> None:
+def _save_sheet(path: Path, strips: list[tuple[str, dict[str, Tensor]]], author: Author) -> None:
     from matplotlib.figure import Figure  # slow to import
 
     shapes = (tiles["image"].shape for _, tiles in strips)
@@ -90,6 +95,6 @@ def _save_sheet(path: Path, strips: list[tuple[str, dict[str, Tensor]]]) -> None
         for axes, (name, tile) in zip(row.subplots(1, len(tiles)), tiles.items(), strict=True):
             axes.imshow(tile.permute(1, 2, 0).numpy())
             axes.set(xticks=[], yticks=[], xlabel=name)
-    with replacing(path) as file, warnings.catch_warnings():
+    with author.replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the CSV has the name in full
         figure.savefig(file, format="png", dpi=120)

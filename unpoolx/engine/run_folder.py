@@ -16,7 +16,7 @@ from yaml import YAMLError
 
 from unpoolx.engine.interpolation import without_resolvers
 from unpoolx.errors import UserError
-from unpoolx.files import write_text
+from unpoolx.files import is_open_as, write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
 SPLITS, FIRST_STAGE, LOCK, RUNS = "splits.json", "first_stage", ".lock", Path("runs")
@@ -44,6 +44,8 @@ def require_unused(folder: Path) -> None:
             f"{folder} already holds a run, which is left as it is. Continue it with resume= in "
             "place of run_dir=, or name another folder."
         )
+    if os.path.lexists(splits := folder / SPLITS):
+        raise UserError(f"A run would replace {splits}. Move it, or name another folder.")
 
 
 def require_not_of_a_run(out: Path) -> None:
@@ -101,10 +103,7 @@ def _locked_file(folder: Path) -> Iterator[None]:
                 except OSError as error:  # other errors mean a file system that has no locks
                     if error.errno in (errno.EACCES, errno.EAGAIN):
                         raise UserError(f"Another process is training in {folder}.") from error
-            try:
-                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    continue
-            except FileNotFoundError:  # its last holder removed it after we had opened it
+            if not is_open_as(path, file.fileno()):
                 continue
             try:
                 yield
