@@ -20,7 +20,7 @@ CONFIGS = Path(configs.__file__).parent
 OTHER_NUMBERS = {
     *("seed", "opacity", "object", "azimuth", "elevation", "transform", "optim", "schedule"),
     *("trainer.clip_grad_norm", "data.val_fraction", "data.split_seed", "data.ignore"),
-    "data.test_fraction",
+    *("data.test_fraction", "trainer.min_loss_drop"),
     *("augment.brightness", "augment.contrast", "augment.saturation", "augment.gamma"),
     *("model.dropout", "model.beta", "model.skip_scales"),
     *("task.class_weights", "task.enet_constant", "task.label_seed", "task.input_weight"),

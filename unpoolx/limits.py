@@ -29,6 +29,7 @@ LIMITS: dict[str, dict[str, int]] = {
         "trainer.validate_every": 10**9,
         "trainer.checkpoint_every": 10**9,
         "trainer.patience": 10**9,
+        "trainer.min_steps": 10**9,
         "trainer.log_every": 10**9,
         "trainer.batch_norm_batches": 10**9,
         "trainer.calibrate_batches": 10**9,

@@ -7,6 +7,7 @@ import torch
 
 import unpoolx
 from unpoolx.commands.main import run_command
+from unpoolx.engine.early_stopping import EarlyStopping
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.stopping import Stop
 
@@ -113,7 +114,32 @@ def test_a_run_stops_when_its_patience_is_up_however_it_was_resumed(
     assert (found["step"], found["best"]["step"], found["stopped_early"]) == (8, 6, False)
 
 
-@pytest.mark.parametrize("key", ["ema=1", "ema=0", "ema=true", "patience=0", "patience=1.5"])
+@pytest.mark.parametrize(
+    ("losses", "min_steps", "end"),
+    [
+        ([100, 90, 89, 88.5, 70], None, 4),
+        ([100, 98.5, 97, 95.5, 94, 94, 94], None, 7),  # small drops add up
+        ([100, 100, 100, 100, 100, 100], 5, 5),
+        ([100, 100, 100, 90, 80, 70], 5, None),
+        ([-1, -1.01, -1.015, -2], None, 3),
+    ],
+)
+def test_a_loss_has_converged_once_it_falls_too_little(losses, min_steps, end):
+    rule = EarlyStopping(patience=2, min_loss_drop=0.02, min_steps=min_steps)
+    history = [{"step": step, "train_loss": loss} for step, loss in enumerate(losses, 1)]
+    due = (step for step in range(len(losses) + 1) if rule.is_due(history[:step], best_step=1))
+    assert next(due, None) == end
+
+
+def test_a_run_ends_when_its_loss_has_converged(train, tmp_path):
+    keys = ["max_steps=8", "validate_every=1", "patience=1", "min_loss_drop=0.99", "min_steps=3"]
+    found = metrics(train(tmp_path, *(f"trainer.{key}" for key in keys)))
+    assert (found["step"], found["stopped_early"]) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "key", ["ema=1", "ema=0", "ema=true", "patience=0", "patience=1.5", "min_loss_drop=0.1"]
+)
 def test_mistakes_name_their_key(tiny, refusal, tmp_path, key):
     message = refusal("train", *tiny, f"trainer.{key}", f"run_dir={tmp_path}")
     assert f"trainer.{key.partition('=')[0]}" in message

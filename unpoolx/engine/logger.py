@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unpoolx.engine.early_stopping import EarlyStopping
 from unpoolx.engine.events import EventLog
 from unpoolx.engine.run_folder import METRICS
 from unpoolx.files import write_json
@@ -28,11 +29,8 @@ class Progress:
     def validated_step(self) -> int:
         return int(self.history[-1]["step"]) if self.history else 0
 
-    def has_stalled(self, patience: int | None) -> bool:
-        """Whether that many validations have followed the best."""
-        if patience is None or self.best is None:
-            return False
-        return sum(entry["step"] > self.best["step"] for entry in self.history) >= patience
+    def has_stalled(self, rule: EarlyStopping) -> bool:
+        return self.best is not None and rule.is_due(self.history, self.best["step"])
 
     def plain(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -57,11 +55,11 @@ class Logger:
         steps: int,
         monitor: str,
         is_main: bool,
-        patience: int | None = None,
+        stopping: EarlyStopping,
     ) -> None:
         self.folder, self.progress, self.is_main = folder, progress, is_main
         self.first_step, self.steps, self.monitor = progress.step + 1, steps, monitor
-        self.patience = patience
+        self.stopping = stopping
 
     @functools.cached_property
     def board(self) -> EventLog | None:
@@ -86,7 +84,7 @@ class Logger:
         metrics = {
             "step": progress.step,
             "max_steps": self.steps,
-            "stopped_early": progress.step < self.steps and progress.has_stalled(self.patience),
+            "stopped_early": progress.step < self.steps and progress.has_stalled(self.stopping),
             "seconds": round(progress.seconds, 1),
             "monitor": self.monitor,
             "best": progress.best,

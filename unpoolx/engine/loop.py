@@ -94,7 +94,7 @@ class Trainer:
 
     @property
     def has_stalled(self) -> bool:
-        return self.progress.has_stalled(self.settings.patience)
+        return self.progress.has_stalled(self.settings.stopping)
 
     def run(self, folder: Path, stop: Stop, before_writing: Callable[[], None]) -> bool:
         """Train to the end, or until `stop` says so. Returns whether the run is finished.
@@ -105,7 +105,7 @@ class Trainer:
         self._before_writing = before_writing
         progress, settings = self.progress, self.settings
         self.logger = Logger(
-            folder, progress, self.steps, self.task.monitor, self.world.is_main, settings.patience
+            folder, progress, self.steps, self.task.monitor, self.world.is_main, settings.stopping
         )
         if self.average and not progress.step:
             self.average.restart()  # a first stage has replaced the weights since

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from unpoolx.checks import check_choice
+from unpoolx.engine.early_stopping import EarlyStopping
 from unpoolx.engine.world import suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.limits import check_limits
@@ -31,11 +32,16 @@ class TrainerSettings:
     compile: bool | str = "auto"
     ema: float | None = None
     patience: int | None = None
+    min_loss_drop: float | None = None
+    min_steps: int | None = None
     calibrate_batches: int | None = None
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})
         require("trainer.ema", self.ema, above=0, below=1)
+        require("trainer.min_loss_drop", self.min_loss_drop, above=0, below=1)
+        if self.min_loss_drop is not None and self.patience is None:
+            raise UserError("trainer.min_loss_drop needs trainer.patience, such as 2 validations.")
         for name, value in vars(self).items():
             if not isinstance(value, str | bool):
                 require(f"trainer.{name}", value, above=0)
@@ -49,6 +55,10 @@ class TrainerSettings:
         if not isinstance(self.compile, bool) and self.compile != "auto":
             raise UserError(f"trainer.compile must be auto, true or false, not {self.compile!r}.")
         self.channels_last &= suits_channels_last(self.device)
+
+    @property
+    def stopping(self) -> EarlyStopping:
+        return EarlyStopping(self.patience, self.min_loss_drop, self.min_steps)
 
     @property
     def samples_per_step(self) -> int:
