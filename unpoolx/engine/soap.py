@@ -29,48 +29,70 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    gradient = weight.grad.flatten(2) if weight.ndim > 2 else weight.grad
-                    state = self.state[weight]
-                    update = _update(state, gradient.contiguous(), group["betas"], group["eps"])
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
+        work = [
+            (group, weight, self.state[weight], _with_taps_as_one_axis(weight.grad))
+            for group in self.param_groups
+            for weight in group["params"]
+            if weight.grad is not None
+        ]
+        stale = []
+        for group, _, state, gradient in work:
+            step = _add_to_covariances(state, gradient, group["betas"][1])
+            if step <= REFRESH_EVERY or step % REFRESH_EVERY == 0:
+                stale += [(state, axis) for axis in _axes(gradient)]
+        _refresh(stale)
+        for group, weight, state, gradient in work:
+            update = _update(state, gradient, group["betas"], group["eps"])
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
 
 
-def _update(state: State, gradient: Tensor, betas: tuple[float, float], eps: float) -> Tensor:
-    beta1, beta2 = betas
+def _with_taps_as_one_axis(gradient: Tensor) -> Tensor:
+    return (gradient.flatten(2) if gradient.ndim > 2 else gradient).contiguous()
+
+
+def _axes(gradient: Tensor) -> list[int]:
     sizes = gradient.shape if gradient.ndim > 1 else ()
-    axes = [axis for axis, size in enumerate(sizes) if 1 < size <= MAX_AXIS]
+    return [axis for axis, size in enumerate(sizes) if 1 < size <= MAX_AXIS]
+
+
+def _add_to_covariances(state: State, gradient: Tensor, beta: float) -> int:
+    """Returns the step's number."""
     if not state:
         state["step"] = torch.tensor(0)
         state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-        for axis in axes:
-            state[f"covariance{axis}"] = gradient.new_zeros(sizes[axis], sizes[axis])
-            state[f"basis{axis}"] = torch.eye(sizes[axis]).to(gradient)
-    step = int(state["step"].add_(1))
-
-    for axis in axes:
+        for axis in _axes(gradient):
+            size = gradient.shape[axis]
+            state[f"covariance{axis}"] = gradient.new_zeros(size, size)
+            state[f"basis{axis}"] = torch.eye(size).to(gradient)
+    for axis in _axes(gradient):
         rows = gradient.movedim(axis, 0).flatten(1)
-        state[f"covariance{axis}"].lerp_(rows @ rows.T, 1 - beta2)
-        if step <= REFRESH_EVERY or step % REFRESH_EVERY == 0:
-            _refresh(state, axis)
+        state[f"covariance{axis}"].lerp_(rows @ rows.T, 1 - beta)
+    return int(state["step"].add_(1))
 
-    bases = {axis: state[f"basis{axis}"] for axis in axes}
+
+def _refresh(stale: list[tuple[State, int]]) -> None:
+    """All bases together, so that a GPU is waited for once. MPS has neither eigh nor float64."""
+    covariances = [state[f"covariance{axis}"] for state, axis in stale]
+    # A run that diverges is for the training loop to report; eigh would raise first.
+    finite = [each.cpu().double().nan_to_num(0, 0, 0) for each in covariances]
+    bases = [
+        torch.linalg.eigh(each).eigenvectors.to(like.dtype).contiguous().to(like.device)
+        for each, like in zip(finite, covariances, strict=True)
+    ]
+    for (state, axis), new in zip(stale, bases, strict=True):
+        overlap = (state[f"basis{axis}"].T @ new).square()
+        state["square"] = _turned(state["square"], {axis: overlap}).contiguous()
+        state[f"basis{axis}"] = new
+
+
+def _update(state: State, gradient: Tensor, betas: tuple[float, float], eps: float) -> Tensor:
+    (beta1, beta2), step = betas, int(state["step"])
+    bases = {axis: state[f"basis{axis}"] for axis in _axes(gradient)}
     mean = state["mean"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
     square = state["square"].lerp_(_turned(gradient, bases).square(), 1 - beta2) / (1 - beta2**step)
     update = _turned(mean, bases) / (square.sqrt() + eps)
     return _turned(update, {axis: basis.T for axis, basis in bases.items()})
-
-
-def _refresh(state: State, axis: int) -> None:
-    old, covariance = state[f"basis{axis}"], state[f"covariance{axis}"]
-    # A run that diverges is for the training loop to report; eigh would raise first.
-    finite = covariance.nan_to_num(0, 0, 0).cpu().double()  # MPS has neither eigh nor float64
-    new = torch.linalg.eigh(finite).eigenvectors.to(old.dtype).contiguous().to(old.device)
-    state["square"] = _turned(state["square"], {axis: (old.T @ new).square()}).contiguous()
-    state[f"basis{axis}"] = new
 
 
 def _turned(tensor: Tensor, matrices: dict[int, Tensor]) -> Tensor:
