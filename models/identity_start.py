@@ -4,16 +4,30 @@ Thirteen random layers scramble the encoder's features, and a short run spends m
 undoing that. Here each layer starts near the identity, so the classifier sees them from step one.
 """
 
-from itertools import product
+from itertools import chain, product, repeat
 
 import torch
 from torch import nn
 
 from unpoolx.checks import check_choice
 from unpoolx.models.blocks import ConvBlock
+from unpoolx.models.decoders import Decoder
+from unpoolx.models.decoders.subpixel import Subpixel
+from unpoolx.models.decoders.unpooling import Nearest, Switch, ZeroFill
 
 RANDOM_SHARE = 0.1  # of the random weights is kept
 CLASSIFIER_TAPS = 9  # of SegNet
+
+Taps = tuple[float, ...]  # one axis of a separable kernel
+
+# What a stage's first convolutions start as, so that it interpolates bilinearly whichever its
+# decoder: `Switch` on average over its switches, the others exactly. The rest need nothing.
+INTERPOLATING_TAPS: dict[type[Decoder], tuple[Taps, ...]] = {
+    Switch: ((0.5, 1, 0.5),),
+    ZeroFill: ((1, 1, 0), (0.25, 0.5, 0.25)),  # a centred kernel would keep its shift to the corner
+    Nearest: ((0.25, 0.5, 0.25),),
+    Subpixel: ((0.25, 0.5, 0.25),),  # which starts as Nearest
+}
 
 
 def starts_as_identity(init: str) -> bool:
@@ -22,11 +36,11 @@ def starts_as_identity(init: str) -> bool:
 
 
 @torch.no_grad()
-def start_as_identity(conv: nn.Conv2d, blur: bool = False) -> None:
+def start_as_identity(conv: nn.Conv2d, taps: Taps = (1,)) -> None:
     """Each output is its own input, and surplus inputs are added in."""
-    taps = torch.tensor([0.5, 1, 0.5]) if blur else torch.ones(1)
+    line = torch.tensor(taps, dtype=torch.float32)
     margin = (conv.kernel_size[0] - len(taps)) // 2
-    kernel = nn.functional.pad(taps.outer(taps), [margin] * 4)
+    kernel = nn.functional.pad(line.outer(line), [margin] * 4)
     inputs = torch.arange(conv.in_channels)
     conv.weight.mul_(RANDOM_SHARE)
     conv.weight[inputs % conv.out_channels, inputs] += kernel
@@ -50,11 +64,11 @@ def start_bottleneck_as_identity(conv: nn.Conv2d, deconv: nn.ConvTranspose2d) ->
 
 
 def start_decoder_as_identity(decoder: nn.ModuleList) -> None:
-    """A stage's first convolution blurs, to fill the gaps that unpooling leaves."""
     for stage in decoder:
         blocks = [each for each in stage.modules() if isinstance(each, ConvBlock)]
-        for block in blocks:
-            start_as_identity(block.conv, blur=block is blocks[0])
+        kernels = INTERPOLATING_TAPS.get(type(stage.get_submodule("decoder")), ())
+        for block, taps in zip(blocks, chain(kernels, repeat((1,))), strict=False):
+            start_as_identity(block.conv, taps)
 
 
 def amplify_for_1x1_classifier(decoder: nn.ModuleList) -> None:

@@ -10,11 +10,11 @@ from torch import nn
 from torchvision.models.vgg import cfgs, make_layers
 from torchvision.transforms.functional import normalize
 
-from unpoolx import load
+from unpoolx import load, ops
 from unpoolx.engine.batch_norm import calibrating
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
-from unpoolx.models import create
+from unpoolx.models import create, identity_start
 from unpoolx.models.identity_start import start_bottleneck_as_identity
 
 WIDTH = 1 / 16
@@ -280,6 +280,21 @@ def test_an_identity_start_blurs_after_unpooling_and_sums_surplus_channels():
     blur = torch.tensor([[1.0, 2, 1], [2, 4, 2], [1, 2, 1]]) / 4
     torch.testing.assert_close(first, torch.eye(2)[..., None, None] * blur)
     torch.testing.assert_close(second, (blur == 1).float().expand(1, 2, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "decoder", ["switch", "zero", "nearest", "bilinear", "transpose", "dense_transpose", "subpixel"]
+)
+def test_an_identity_start_interpolates_bilinearly_whichever_the_decoder(decoder, monkeypatch):
+    monkeypatch.setattr(identity_start, "RANDOM_SHARE", 0)
+    stage = create("segnet", width=1 / 64, decoder=decoder, init="identity").decoder[0].eval()
+    small, outputs = torch.rand(1, 8, 6, 7) + 1, []
+    for corner in torch.eye(4).view(4, 2, 2):  # each place of a switch in turn
+        _, switches = ops.max_pool2d(corner.repeat(1, 8, 6, 7), 2)
+        outputs.append(stage(small, switches))
+    ours = torch.stack(outputs).mean(0) - 0.003  # three BatchNorms' shifts
+    expected = torch.nn.functional.interpolate(small, scale_factor=2, mode="bilinear")
+    torch.testing.assert_close(ours[..., 2:-2, 2:-2], expected[..., 2:-2, 2:-2], atol=1e-4, rtol=0)
 
 
 def test_from_an_identity_start_adam_moves_deconvnets_logits_as_fast_as_segnets():
