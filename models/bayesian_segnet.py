@@ -20,7 +20,7 @@ from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import scaled
 from unpoolx.models.modes import evaluating
 from unpoolx.models.registry import Model
-from unpoolx.models.segnet import SegNet, add_central_dropout
+from unpoolx.models.segnet import SegNet, add_dropout
 from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.ops.torch_internals import shallow_copy
 from unpoolx.registry import register
@@ -96,6 +96,7 @@ def bayesian_segnet(
     samples: int = 8,
     preprocessing: str | None = None,
     in_channels: int = 3,
+    dropout_at: str = "centre",
 ) -> Model:
     """The paper draws 50 `samples`, and finds that about 6 already beat weight averaging."""
     check_classes(num_classes)
@@ -111,9 +112,11 @@ def bayesian_segnet(
         model = small = BayesianSegNetBasic(
             num_classes, decoder, scaled(64, width), in_channels=in_channels
         )
-        add_central_dropout(small.encoder, small.decoder, dropout)
+        add_dropout(small.encoder, small.decoder, dropout, dropout_at)
     else:
-        model = BayesianSegNet(num_classes, decoder, width, dropout, preprocessing, in_channels)
+        model = BayesianSegNet(
+            num_classes, decoder, width, dropout, preprocessing, in_channels, dropout_at=dropout_at
+        )
         for module in model.modules():
             if isinstance(module, nn.BatchNorm2d):
                 nn.init.zeros_(module.bias)  # SegNet's start at 0.001

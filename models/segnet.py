@@ -5,11 +5,12 @@ with BatchNorm, mirrored by a decoder that unpools with the encoder's switches. 
 [0, 255]. Departures:
 - Their unpooling sizes are written out for 360x480. Here the switches know them, so any size works.
 - The paper says only that its benchmark runs have dropout in the deeper layers. `dropout` goes
-  where the authors' Bayesian SegNet has it.
+  where the authors' Bayesian SegNet has it, on CamVid ("centre") or on VOC ("pooling").
 """
 
 from torch import Tensor, nn
 
+from unpoolx.checks import check_choice
 from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import he_conv, scaled
@@ -34,6 +35,7 @@ class SegNet(Model):
         preprocessing: str | None = None,
         in_channels: int = 3,
         init: str = "paper",
+        dropout_at: str = "centre",
     ) -> None:
         super().__init__()
         check_classes(num_classes)
@@ -42,7 +44,7 @@ class SegNet(Model):
         self.encoder = vgg_encoder(width, decoder, in_channels=in_channels)
         self.decoder = vgg_decoder(DECODER, decoder, width)
         self.classifier = accelerate(he_conv(scaled(64, width), num_classes, 3))
-        add_central_dropout(self.encoder, self.decoder, dropout)
+        add_dropout(self.encoder, self.decoder, dropout, dropout_at)
         if starts_as_identity(init):
             start_decoder_as_identity(self.decoder)
 
@@ -56,8 +58,13 @@ class SegNet(Model):
         return self.classifier(x).contiguous()
 
 
-def add_central_dropout(encoder: nn.ModuleList, decoder: nn.ModuleList, dropout: float) -> None:
-    """End the stages of all levels but the outer two with dropout."""
+def add_dropout(encoder: nn.ModuleList, decoder: nn.ModuleList, dropout: float, at: str) -> None:
+    """After each stage but the outer two levels', or before every pooling and unpooling."""
     check_dropout(dropout)
-    for stage in (*encoder[2:], *decoder[:-2]) if dropout else ():
-        stage.add_module("dropout", nn.Dropout(dropout))
+    check_choice("dropout_at", at, ("centre", "pooling"))
+    if at == "centre":
+        parts = [*encoder[2:], *decoder[:-2]]
+    else:
+        parts = [*(down.get_submodule("blocks") for down in encoder), encoder[-1], *decoder[:-1]]
+    for part in parts if dropout else ():
+        part.add_module("dropout", nn.Dropout(dropout))

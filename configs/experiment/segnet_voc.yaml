@@ -10,6 +10,9 @@ defaults:
 
 data:
   sbd: true
+model:
+  dropout: 0.5
+  dropout_at: pooling # the ten layers of the authors' segnet_pascal.prototxt
 task:
   size: [224, 224]
   class_weights: median_frequency
