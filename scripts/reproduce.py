@@ -23,7 +23,7 @@ def record(run: RowRun) -> None:
         for file in files:
             with replacing(ROOT / place / file.name) as copy:
                 copy.write(file.read_bytes())
-    if run.row.section == "decoders":
+    if run.row.compares and run.row.section != "what_where":
         record_runs(run)
     zoo_page.write()
 

@@ -1,12 +1,13 @@
 """The rows of the model zoo: how each is run, and the figures published for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from unpoolx.api.config import compose
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.resuming import changes_to_result
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.models.pretrained import ALIASES, PREPROCESSING
+from unpoolx.zoo import table1
 
 AUTHORS_ENET = "imported ENet"
 
@@ -19,7 +20,7 @@ def names_a_file(pretrained: str | None) -> bool:
 class ZooRow:
     section: str
     title: str
-    command: str  # the overrides of train, or of compare if they name decoders
+    command: str  # the overrides of train, or of compare if they name decoders or models
     published: dict[str, float] = field(default_factory=dict)
     remark: str = ""  # follows the published figure of `score`
     data: str = "camvid"
@@ -38,11 +39,13 @@ class ZooRow:
 
     @property
     def compares(self) -> bool:
-        return "decoders=" in self.command
+        return any(each.startswith(("decoders=", "models=")) for each in self.overrides)
 
     @property
     def pictures(self) -> tuple[str, ...]:
         """Kept beside the result. They show a model's outputs, never a data set's images."""
+        if self.section == "controls":
+            return ()
         if self.compares:
             of_models = any(each.startswith("models=") for each in self.overrides)
             return ("outputs", "scores") if of_models else ("outputs", "scores", "quality")
@@ -56,16 +59,23 @@ class ZooRow:
     def departures(self, saved: Config) -> list[str]:
         """How a run's config differs from this row's, but for where its files lay."""
         own = self.config()
+        if own.get("models"):  # against whichever model this run has
+            return min((self._of_model(name).departures(saved) for name in own["models"]), key=len)
         if self.compares:  # against the first decoder and seed, or whichever this run has
             own |= {"decoder": saved["decoder"], "seed": saved["seed"]}
             if saved["optim"]["lr"] in (own["learning_rates"] or ()):
                 own["optim"]["lr"] = saved["optim"]["lr"]
+                (own["first_stage"] or {}).get("optim", {}).pop("lr", None)  # it holds there too
             own = {key: own[key] for key in saved}
         if own["model"].get("pretrained") and names_a_file(saved["model"].get("pretrained")):
             own["model"]["pretrained"] = saved["model"]["pretrained"]
         if self.init:
             own["init"] = saved["init"] or self.init
         return changes_to_result(saved, own)
+
+    def _of_model(self, name: str) -> "ZooRow":
+        others = [each for each in self.overrides if not each.startswith("models=")]
+        return replace(self, command=" ".join([*others, f"model={name}", "decoders=null"]))
 
 
 SEGNET = {"class_accuracy": 0.652, "miou": 0.556}
@@ -74,6 +84,10 @@ ENET = {"class_accuracy": 0.683, "miou": 0.513}
 FIVE = "switch,zero,dense_transpose,bilinear,skip"
 EIGHT = f"{FIVE},subpixel,dysample,index"
 SEARCH = "seeds=[0,1,2] learning_rates=[0.003,0.01,0.03]"
+SEGNET_DECODERS = (
+    "experiment=own_segnet_camvid decoders=[switch,zero,transpose] "
+    "trainer.validate_every=600 first_stage.trainer.validate_every=1200"
+)
 
 # In the order of the tables. A released name stays, so that its command goes on working.
 ROWS = {
@@ -131,16 +145,26 @@ ROWS = {
         by_paper=True,
         scored=LAST,
     ),
+    "paper_segnet_basic_camvid_table1": ZooRow(
+        "camvid",
+        "SegNet-Basic, Table 1",
+        "experiment=segnet_basic_camvid_table1",
+        table1.NETWORKS["segnet_basic"].published,
+        by_paper=True,
+    ),
     "segnet_basic_camvid": ZooRow(
         "camvid",
         "SegNet-Basic",
         "experiment=own_segnet_basic_camvid",
-        {"global_accuracy": 0.827, "class_accuracy": 0.620, "miou": 0.477, "boundary_f1": 0.358},
+        table1.NETWORKS["segnet_basic"].published,
         " in Table 1",
         ships=True,
     ),
     "paper_enet_camvid": ZooRow("camvid", "ENet", "experiment=enet_camvid", ENET, by_paper=True),
     "enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
+    "own_enet_camvid_long": ZooRow(
+        "camvid", "ENet, long run", "experiment=own_enet_camvid_long", ENET
+    ),
     "enet_camvid_finetuned": ZooRow(
         "camvid",
         "ENet",
@@ -164,6 +188,30 @@ ROWS = {
         replaced_by="deconvnet_camvid",
     ),
     "fcn_camvid": ZooRow("camvid", "FCN-8s", "experiment=own_fcn_camvid", pretraining="ImageNet"),
+    "segnet_table1": ZooRow(
+        "table1",
+        "Table 1 by a short recipe",
+        f"experiment=own_table1_camvid models=[{','.join(table1.NETWORKS)}] seeds=[0,1,2]",
+    ),
+    "paper_segnet_table1": ZooRow(
+        "table1",
+        "Table 1 by its own recipe",
+        f"experiment=segnet_basic_camvid_table1 models=[{','.join(table1.NETWORKS)}] seeds=[0]",
+        by_paper=True,
+    ),
+    "decoders_camvid_segnet": ZooRow(
+        "decoders",
+        "SegNet on CamVid",
+        f"{SEGNET_DECODERS} seeds=[0,1,2] learning_rates=[0.0001,0.0003,0.001]",
+        pretraining="ImageNet",
+    ),
+    # The control for that row's identity start, which is a choice and so is made on validation.
+    "decoders_camvid_segnet_random_start": ZooRow(
+        "controls",
+        "SegNet on CamVid, with a random decoder",
+        f"{SEGNET_DECODERS} model.init=paper seeds=[0] learning_rates=[0.0003,0.001] split=val",
+        pretraining="ImageNet",
+    ),
     "decoders_camvid": ZooRow(
         "decoders",
         "SegNet-Basic on CamVid at half size",
