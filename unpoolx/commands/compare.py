@@ -22,7 +22,11 @@ from unpoolx.limits import check_limits
 DEMO_WIDTH = 0.25
 
 
-def run(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> None:
+def run(
+    config: DictConfig,
+    on_start: Callable[[], None] = lambda: None,
+    carry_out: Callable[..., Any] = compare,
+) -> None:
     typed = typed_keys(job_overrides())
     for key, instead in {"decoder": "decoders=", "seed": "seeds=", "resume": "run_dir="}.items():
         if any(each.partition(".")[0] == key for each in typed):
@@ -39,7 +43,7 @@ def run(config: DictConfig, on_start: Callable[[], None] = lambda: None) -> None
     else:
         listed = distinct("models", resolved(config)["models"])
         models = {name_of(each): _config_of_model(each) for each in listed}
-    if stop := compare(config, make_plan(config, models, "data.fold" in typed), on_start):
+    if stop := carry_out(config, make_plan(config, models, "data.fold" in typed), on_start):
         sys.exit(128 + stop.signal if stop.signal else 0)
 
 

@@ -48,11 +48,11 @@ def run(options: argparse.Namespace) -> RowRun | None:
     check_choice("row", name, ROWS)
     folder = given.pop("run_dir", options.run_dir)
     row_run = RowRun(name, absolute(Path("runs", name) if folder in (None, "", "null") else folder))
-    result = reproduce(row_run, given, options.busy, _run_on_whole_data)
+    result = reproduce(row_run, given, options.busy, run_on_whole_data)
     print(f"\n{report.beside_known(name, result)}\nThe result is in {row_run.result}")
     return row_run
 
 
-def _run_on_whole_data(name: str, arguments: list[str], **hooks: object) -> None:
+def run_on_whole_data(name: str, arguments: list[str], **hooks: object) -> None:
     guards.check_data(resolved(compose(name, prepare(name, arguments)))["data"])
     run_command(name, arguments, **hooks)
