@@ -47,6 +47,10 @@ def masks(folder):
     return np.array([Image.open(path) for path in sorted(folder.iterdir())])
 
 
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
 def classes_of(checkpoint, frames):
     images = torch.from_numpy(frames.copy()).permute(0, 3, 1, 2) / 255
     return unpoolx.load(checkpoint)(images).argmax(1).numpy()
@@ -143,6 +147,44 @@ def test_a_cut_video_is_reported_and_its_whole_frames_are_kept(
     assert f"Its first {len(kept)} frames were predicted" in printed
     assert 0 < len(kept) == len(watch(out / "overlays/a.mp4")[0]) < 20 == len(masks(out / "c"))
     assert not (out / "b").exists()
+
+
+def test_a_second_run_that_fails_leaves_the_first_whole(segnet, tmp_path, capsys):
+    video, out = film(tmp_path / "a.mp4", scenes(6)), tmp_path / "out"
+    before = contents(unpoolx.predict(segnet, video, out=out))
+    whole = film(video, scenes(6)[::-1]).read_bytes()
+    with av.open(str(video)) as file:
+        at = [packet.pos for packet in file.demux()][4]
+    for damaged in whole[:at], whole[:at] + bytes(len(whole) - at):  # the second fails in decoding
+        video.write_bytes(damaged)
+        with pytest.raises(UserError, match="1 of 1 files"):
+            unpoolx.predict(segnet, video, out=out)
+        assert "a.mp4 is truncated or damaged" in capsys.readouterr().err
+        assert contents(out) == before
+
+
+def test_a_clip_of_the_same_stem_leaves_the_others_masks(segnet, tmp_path):
+    first, out = film(tmp_path / "a.mov", scenes(3)), tmp_path / "out"
+    before = contents(unpoolx.predict(segnet, first, out=out))
+    (tmp_path / "day 2").mkdir()
+    for name in "a.avi", "day 2/a.mov":
+        with pytest.raises(UserError, match="was made from another file than"):
+            unpoolx.predict(segnet, film(tmp_path / name, scenes(2)), out=out, overlay=False)
+    assert contents(out) == before
+
+
+def test_a_title_that_is_not_utf8_and_oblong_pixels(segnet, tmp_path):
+    def setup(stream):
+        stream.metadata["handler_name"] = "cafe"
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        stream.set_display_rotation(90)
+
+    video = film(tmp_path / "a.mov", scenes(2), setup=setup)
+    assert b"cafe" in video.read_bytes()
+    video.write_bytes(video.read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    out = unpoolx.predict(segnet, video, out=tmp_path / "out")
+    with av.open(str(out / "overlays/a.mp4")) as file:
+        assert float(file.streams.video[0].sample_aspect_ratio) == 3 / 4
 
 
 def test_without_pyav_its_install_command_is_named(segnet, tmp_path, monkeypatch, capsys):

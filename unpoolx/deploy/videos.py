@@ -1,6 +1,5 @@
 """A video gives a folder with each frame's mask, and an overlay video with the same timing."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -16,8 +15,9 @@ from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from unpoolx.data.images import MAX_PIXELS, naming_faults
+from unpoolx.data.images import MAX_PIXELS
 from unpoolx.data.rasters import Page, upright
+from unpoolx.deploy import containers
 from unpoolx.deploy.console import progress, say
 from unpoolx.deploy.job import Job, Sink, Targets
 from unpoolx.deploy.outputs import SIGNATURE, frame_path, frames_in, write_png
@@ -25,9 +25,7 @@ from unpoolx.deploy.painter import OVERLAYS
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 
-CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv"  # no playlist: it opens other files
 TICK = Fraction(1, 90_000)  # seconds, in an overlay's time stamps
-SLACK = 0.5  # seconds by which the frames may end before the header says
 BT709 = 1  # FFmpeg's number for that matrix, and for its primaries and transfer curve
 
 
@@ -66,36 +64,34 @@ class Video(Job):
 
     def images(self) -> Iterator[Tensor]:
         try:
-            with naming_faults(self.file, (av.FFmpegError,)), self.file.open("rb") as file:
-                options = {"format_whitelist": CONTAINERS}
-                with av.open(file, container_options=options, metadata_errors="ignore") as source:
-                    for page in self._pages(source):
-                        yield self.painter.reader.fit(page, self.file)
+            containers.require_whole(self.file)
+        except UserError as error:
+            if not self.keeps_part:
+                raise
+            self.damage = error
+        try:
+            with containers.opened(self.file) as (source, stream):
+                for page in self._pages(source, stream):
+                    yield self.painter.reader.fit(page, self.file)
         except UserError as error:
             if not (self.frames and self.keeps_part):
                 raise
-            self.damage = error
+            self.damage = self.damage or error
 
-    def _pages(self, source: Any) -> Iterator[Page]:
-        stream = source.streams.best("video")
-        if stream is None or stream.codec_context is None:
-            raise UserError(f"{self.file} is damaged, or has no video track that FFmpeg decodes.")
+    def _pages(self, source: Any, stream: Any) -> Iterator[Page]:
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
-        self.rate = stream.average_rate or stream.guessed_rate or self.rate
-        length = _length(source, stream)
-        turned, first, end = 1, 0.0, 0.0
-        total = stream.frames or round(length * self.rate) or None
+        self.rate = _fraction(stream.average_rate or stream.guessed_rate or self.rate)
+        turned, first = 1, 0.0
+        total = stream.frames or round((source.duration or 0) / av.time_base * self.rate) or None
         for frame in progress(source.decode(stream), "frame", total):
             if not self.frames:
                 turned, first = _orientation(frame), frame.time or 0.0
-                self.aspect = (stream.sample_aspect_ratio or self.aspect) ** (
-                    -1 if turned > 4 else 1
-                )
+                aspect = _fraction(stream.sample_aspect_ratio or self.aspect)
+                self.aspect = 1 / aspect if turned > 4 else aspect
             elif frame.time is not None and frame.time - first > self.seconds:
                 self.seconds = frame.time - first
             else:  # no time stamps, or they start anew
                 self.seconds += 1 / self.rate
-            end = self.seconds + max(frame.duration * stream.time_base, 1 / self.rate)
             is_deep = max(each.bits for each in frame.format.components) > 8
             layout = (
                 "rgb48le" if is_deep and self.painter.reader.bands.dtype != "uint8" else "rgb24"
@@ -104,8 +100,6 @@ class Video(Job):
             self.frames += 1
         if not self.frames:
             raise EOFError("it has no frames")
-        if end < length - SLACK:
-            raise EOFError(f"it ends after {end:.1f} s of {length:.1f}")
 
     @contextmanager
     def _encoder(self, path: Path) -> Iterator[Sink]:
@@ -146,14 +140,9 @@ class Video(Job):
                 ) from error
 
 
-def _length(source: Any, stream: Any) -> float:
-    """The track's seconds by the header, or 0. The file's own may be those of its sound."""
-    if stream.duration and source.format.name.startswith(("mov", "avi")):
-        return float(stream.duration * stream.time_base)
-    if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
-        hours, minutes, seconds = map(float, clock.groups())  # Matroska's, where the track ends
-        return 3600 * hours + 60 * minutes + seconds - (stream.start_time or 0) * stream.time_base
-    return 0.0
+def _fraction(ratio: Any) -> Fraction:
+    """From 19 on, PyAV has a rational type of its own."""
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 def _orientation(frame: Any) -> int:
