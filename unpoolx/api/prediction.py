@@ -18,6 +18,7 @@ from unpoolx.deploy.console import progress, say
 from unpoolx.deploy.inference import Predictor
 from unpoolx.deploy.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
 from unpoolx.deploy.painter import MAIN, Painter
+from unpoolx.deploy.palette import mask_palette
 from unpoolx.deploy.reading import Reader
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import MAX_SEED, Config, resolved
@@ -173,8 +174,10 @@ def _open(options: Config) -> Painter:
     predictor = Predictor(model, tiling, size, samples, options["seed"], flips or "none")
     if options["samples"] not in ("auto", 0) and not predictor.is_sampling:
         raise UserError(f"{model.name} draws no samples: bayesian_segnet does. Leave out samples=.")
-    colours = saved["data"].get("class_colours", ())
-    return Painter(predictor, Reader(saved), colours, options["overlay"], options["opacity"])
+    colours, palette = saved["data"].get("class_colours", ()), mask_palette(saved)
+    return Painter(
+        predictor, Reader(saved), colours, palette, options["overlay"], options["opacity"]
+    )
 
 
 def _printable(path: Path) -> str:

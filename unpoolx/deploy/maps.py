@@ -161,7 +161,7 @@ class Map(Job):
             with output:
                 output.update_tags(TIFFTAG_SOFTWARE=SIGNATURE, **tags)
                 if folder == MAIN:
-                    output.write_colormap(1, dict(enumerate(map(tuple, self.painter.colours))))
+                    output.write_colormap(1, dict(enumerate(map(tuple, self.painter.palette))))
                     names = enumerate(self.painter.names)
                     output.update_tags(1, **{f"CLASS_{k}": name for k, name in names})
                 yield output

@@ -18,7 +18,8 @@ MAIN, OVERLAYS, UNCERTAINTY = "", "overlays", "uncertainty"  # the folders of th
 class Painter:
     predictor: Predictor
     reader: Reader
-    colours: Colours
+    colours: Colours  # of overlays
+    palette: Colours  # of masks
     overlays: bool
     opacity: float
 
@@ -53,8 +54,9 @@ class Painter:
             return {each: to_pil_image(self.predictor.reconstruct(image)) for each in self.folders}
         planes = map(to_pil_image, self.predictor.segment(image))
         pictures = dict(zip((MAIN, UNCERTAINTY), planes, strict=False))
-        classes = with_palette(pictures[MAIN], self.colours)
         if self.overlays:
+            classes = with_palette(pictures[MAIN].copy(), self.colours)
             shown = to_pil_image(self.reader.shown(image))
             pictures[OVERLAYS] = overlay(shown, classes, self.names, self.opacity, every_class)
+        with_palette(pictures[MAIN], self.palette)
         return pictures
