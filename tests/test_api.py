@@ -3,6 +3,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
@@ -168,3 +169,36 @@ def test_every_form_of_an_image_gives_the_commands_mask(finished_run):
 def test_an_image_is_never_guessed_at(finished_run, image, message):
     with pytest.raises(unpoolx.UserError, match=message):
         unpoolx.predict(finished_run, image)
+
+
+@contextmanager
+def default_type(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: default_type(torch.float64),
+        lambda: torch.device("meta"),
+        lambda: torch.autocast("cpu"),
+    ],
+    ids=["float64", "device", "autocast"],
+)
+def test_calls_do_not_depend_on_the_callers_defaults(tiny_keys, finished_run, setting):
+    def defaults():
+        return torch.get_default_dtype(), torch.empty(0).device, torch.is_autocast_enabled("cpu")
+
+    image = np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8)
+    with setting():
+        before = defaults()
+        run = unpoolx.train(**tiny_keys)
+        scores, classes = unpoolx.evaluate(run.best), unpoolx.predict(run.best, image)
+        assert defaults() == before
+    assert_same_weights(run.best, finished_run)
+    assert scores == unpoolx.evaluate(finished_run)
+    np.testing.assert_array_equal(classes, unpoolx.predict(finished_run, image))

@@ -21,7 +21,7 @@ from unpoolx.limits import check_limits
 def library_call(
     command: str, keys: dict[str, Any], config_dir: str | os.PathLike[str] | None = None
 ) -> Iterator[tuple[DictConfig, list[str]]]:
-    """The config and its overrides. The caller keeps its generators, GPU and grad mode."""
+    """The config and its overrides. The call has torch's defaults; the caller keeps its own."""
     overrides = adapt(command, as_overrides(keys))
     folder = config_dir and str(Path(config_dir).expanduser().absolute())
     if folder:
@@ -32,6 +32,12 @@ def library_call(
             stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+            if torch.get_default_device().type != "cpu":  # only then: it slows every torch call
+                stack.enter_context(torch.device("cpu"))
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+                stack.enter_context(torch.autocast(kind, enabled=False))
             if gpus:
                 stack.callback(torch.cuda.set_device, torch.cuda.current_device())
             config = compose(command, overrides, folder or None)
