@@ -1,7 +1,7 @@
 """Writing files so that no kill or full disk leaves half of one, and no user's file is lost.
 
 A command writes its outputs through an `Author`. The plain functions replace whatever is there,
-and are for the files that a locked run folder owns, and for maintainers' scripts.
+and are for the state that a locked run folder owns, and for maintainers' scripts.
 """
 
 import errno
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -103,15 +104,6 @@ class Author:
                 with suppress(OSError):
                     folder.rmdir()
 
-    def adopt(self, paths: Iterable[Path], copies: Path) -> None:
-        """Take over what a release without seals wrote. It may be edited, so `copies` keeps it."""
-        for path in paths:
-            if path.is_file() and not self.wrote(path):
-                content = path.read_bytes()
-                with self.replacing(copies / path.name) as copy:
-                    copy.write(content)
-                _list_seals(path, self._seal_for(seals.digest(content)))
-
     def _obstacle(self, path: Path) -> str | None:
         if not os.path.lexists(path):
             return None
@@ -119,7 +111,10 @@ class Author:
             return "is a link" if path.is_symlink() else "is a folder"
         seal = _seal_of(path)
         if seal is None or seal.command != self.command:
-            return f"would replace a file that {self.command} did not write, or one changed since"
+            return (
+                f"would replace a file that {self.command} did not write, or one changed since "
+                "(or left by an earlier release, which kept no proof of either)"
+            )
         if not path.stat().st_mode & stat.S_IWUSR:
             return "is write-protected"
         if seal.source_path != self._source_path and (
@@ -130,13 +125,10 @@ class Author:
 
     def _seal(self, path: Path, whole: Path) -> None:
         """Seal the file `whole`, which is about to become `path`."""
-        seal = self._seal_for(seals.file_digest(whole))
+        seal = Seal(self.command, self._source_path, self._source_content, seals.file_digest(whole))
         self.require_replaceable(path)
         if not seals.embed(whole, seal):
             _list_seals(path, seal, _seal_of(path))  # a kill may yet leave the earlier file
-
-    def _seal_for(self, content: str) -> Seal:
-        return Seal(self.command, self._source_path, self._source_content, content)
 
     @cached_property
     def _source_path(self) -> str:
@@ -148,6 +140,47 @@ class Author:
             if self.source and self.source.is_file():  # a pipe can be read only once
                 return seals.file_digest(self.source)
         return NOTHING
+
+
+@dataclass(frozen=True)
+class Reports:
+    """Outputs of fixed names beside a command's runs, where the command must be able to go on.
+
+    Earlier releases left them without seals, so nobody can tell whether they were edited. Those
+    are moved aside. Any others are replaced as the author's own, or not at all.
+    """
+
+    author: Author
+    summary: Path  # a JSON file, which has a seal beside it unless an earlier release wrote it
+    others: list[Path]
+    has_runs: bool
+
+    def require_replaceable(self) -> None:
+        if not self._are_unsealed():
+            self.author.require_replaceable(*self.others, self.summary)
+
+    def make_room(self) -> None:
+        """Call this just before they are written."""
+        if self._are_unsealed():
+            found = [path for path in (*self.others, self.summary) if path.is_file()]
+            keep_copies(*found)
+            for path in found:
+                path.unlink()
+        self.require_replaceable()
+
+    def _are_unsealed(self) -> bool:
+        is_sealed = _hidden(self.summary, "seal").exists()
+        return self.has_runs and self.summary.is_file() and not is_sealed
+
+
+def keep_copies(*paths: Path) -> None:
+    """Copy files of one folder, which may hold a user's edits, into a new folder there."""
+    places = (paths[0].with_name(f"earlier_{number}") for number in count(1))
+    folder = next(place for place in places if not os.path.lexists(place))
+    for path in paths:
+        with replacing(folder / path.name) as copy:
+            copy.write(path.read_bytes())
+    print(f"Kept in {folder}, in case of edits: {', '.join(path.name for path in paths)}")
 
 
 def _seal_of(path: Path) -> Seal | None:

@@ -75,3 +75,16 @@ def test_mistakes(generator, finished_run, tmp_path, refusal, monkeypatch):
     assert "unpoolx predict" in refusal("render", f"checkpoint={finished_run}")
     assert "unpoolx render" in refusal("predict", own, "input=.")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["view.png", "turn.gif"])
+def test_only_its_own_picture_is_replaced(generator, tmp_path, refusal, name):
+    keys = [f"checkpoint={generator}", f"out={tmp_path / name}", "frames=2"]
+    pictures = set()
+    for choice in "object=0", "object=1":
+        run_command("render", [*keys, choice])
+        pictures.add((tmp_path / name).read_bytes())
+    assert len(pictures) == 2
+    Image.new("L", (3, 3)).save(tmp_path / name)
+    assert "render did not write" in refusal("render", *keys)
+    assert Image.open(tmp_path / name).size == (3, 3)

@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from unpoolx.checks import check_count, check_flag
 from unpoolx.data.roots import absolute
-from unpoolx.deploy.export import export
+from unpoolx.deploy.export import AUTHOR, export
 from unpoolx.deploy.interface import Shape
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
@@ -28,8 +28,7 @@ def _check(options: Config) -> tuple[Path, Shape]:
     out = absolute(options["out"] or "")
     if out.is_dir() or out.suffix.lower() not in (".onnx", ".pt2"):
         raise UserError(f"out={options['out']} must name a .onnx or a .pt2 file.")
-    if out.exists() and out.samefile(checkpoint.locate(options["checkpoint"])):
-        raise UserError(f"out={out} is the checkpoint itself. Name another file.")
+    AUTHOR.require_replaceable(out)
     check_flag("end_to_end", options["end_to_end"])
     check_flag("int8", options["int8"])
     check_count("max_images", options["max_images"], limit("max_images", "export"))

@@ -1,6 +1,5 @@
 """unpoolx import"""
 
-import torch
 from omegaconf import DictConfig
 
 from unpoolx.data.roots import absolute
@@ -20,8 +19,6 @@ def run(config: DictConfig) -> None:
         raise UserError(f"out={config.out} must name a .pt file.")
     AUTHOR.require_replaceable(out)
     converted = enet.convert(absolute(config.source))
-    with AUTHOR.replacing(out) as file:
-        header = {"format": checkpoint.FORMAT, "format_version": checkpoint.FORMAT_VERSION}
-        torch.save(header | converted, file)
+    checkpoint.write(out, converted, AUTHOR.replacing)
     classes = len(converted["data"]["class_names"])
     print(f"Wrote {out}: ENet, with Cityscapes' {classes} classes.\n{converted['terms']}")

@@ -10,9 +10,10 @@ from matplotlib.transforms import offset_copy
 from torch import Tensor
 
 from unpoolx.comparison.table import ERRORS, Row, label
-from unpoolx.files import replacing
+from unpoolx.files import Author
 from unpoolx.tasks.pictures import as_pixels
 
+AUTHOR = Author("compare")
 TILE_INCHES = 1.6
 MARKERS = "osD^v<>PX*h"
 
@@ -93,5 +94,5 @@ def _plain(text: str) -> str:
 
 
 def _save(path: Path, figure: Figure) -> None:
-    with replacing(path) as file:
+    with AUTHOR.replacing(path) as file:
         figure.savefig(file, format="png", dpi=120)

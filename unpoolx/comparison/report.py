@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from unpoolx.comparison import costs, figures
+from unpoolx.comparison.figures import AUTHOR
 from unpoolx.comparison.intervals import add_intervals
 from unpoolx.comparison.markup import markdown_text
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
@@ -19,11 +20,19 @@ from unpoolx.engine.precision import full_float32
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.training import new_trainer
 from unpoolx.engine.world import World, threads_in_use
-from unpoolx.files import write_json, write_text
+from unpoolx.files import Reports
 from unpoolx.tasks.confusion import by_class
 from unpoolx.tasks.task import Scores, Task
 
 SUMMARY = "comparison"
+
+
+def reports(home: Path) -> Reports:
+    """All that `write_report` may write."""
+    tables = [home / f"{SUMMARY}.{suffix}" for suffix in ("md", "csv", "tex")]
+    pictures = [home / f"{name}.png" for name in ("scores", "quality", "outputs")]
+    has_runs = any(home.glob("*/**/seed_*/*.json"))
+    return Reports(AUTHOR, home / f"{SUMMARY}.json", tables + pictures, has_runs)
 
 
 def write_report(
@@ -31,6 +40,7 @@ def write_report(
 ) -> str:
     """`done` has each variant's runs, and `tasks` its task on the first fold. Returns Markdown."""
     trainers = _trained(home, plan, tasks, world)
+    reports(home).make_room()
     is_fresh, picture = len(trainers) < len(plan.variants), home / "outputs.png"
     if is_fresh and picture.exists():
         print(f"Some weights are gone, so {picture} is left as it is.")
@@ -71,11 +81,11 @@ def write_report(
         f"# {markdown_text(heading)}\n\n{as_markdown(rows, leading)}\n\n"
         f"{findings(rows, **summary)}\n\n{markdown_text(method)}\n"
     )
-    write_text(home / f"{SUMMARY}.md", text)
-    write_text(home / f"{SUMMARY}.csv", as_csv(rows))
-    write_text(home / f"{SUMMARY}.tex", as_latex(rows, leading, f"{heading}. {method}"))
+    AUTHOR.write_text(home / f"{SUMMARY}.md", text)
+    AUTHOR.write_text(home / f"{SUMMARY}.csv", as_csv(rows))
+    AUTHOR.write_text(home / f"{SUMMARY}.tex", as_latex(rows, leading, f"{heading}. {method}"))
     more = {"method": method, "rows": [asdict(row) for row in rows]}
-    write_json(home / f"{SUMMARY}.json", {"split": split} | summary | more)
+    AUTHOR.write_json(home / f"{SUMMARY}.json", {"split": split} | summary | more)
     return text
 
 

@@ -11,7 +11,7 @@ from unpoolx import data, tasks
 from unpoolx.comparison import records
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import RECORD, Record
-from unpoolx.comparison.report import write_report
+from unpoolx.comparison.report import reports, write_report
 from unpoolx.data.source import Source
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
@@ -48,6 +48,7 @@ def compare(
         return data.create(section["name"], **arguments(section))
 
     with join_world(settings.device) as world, holding(named, world, label) as home:
+        world.on_main(reports(home).require_replaceable)
         source = source_of(plan.folds[0])
         split = config.split or ("test" if "test" in source.splits else "val")
         first_tasks = [_scoring_task(variant, source) for variant in plan.variants]

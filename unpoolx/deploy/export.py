@@ -26,12 +26,13 @@ from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError
-from unpoolx.files import replacing
+from unpoolx.files import Author
 from unpoolx.limits import limit
 
 Batch = Mapping[str, Tensor]
 Item = TypeVar("Item")
 
+AUTHOR = Author("export")
 LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the graph is wrong.
 LEAST_IN_A_BATCH = 0.5  # a small one would not show in the total
 MAX_PIXELS = limit("batch_size x size", "export")  # in a batch, which the check has to run
@@ -74,7 +75,7 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         on = f"{len(readers)} image{'s' * (len(readers) > 1)}"
         _verify(interface, runner, content, batches("Checking"), on, options["int8"])
 
-    with replacing(out) as file:
+    with AUTHOR.replacing(out) as file:
         file.write(content)
     print(f"Wrote {out} ({len(content) / 1e6:.2f} MB)")
     for kind, values in {"takes": interface.inputs, "gives": interface.outputs}.items():

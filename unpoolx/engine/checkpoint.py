@@ -17,7 +17,7 @@ from unpoolx import models, weights
 from unpoolx.data.bands import Bands
 from unpoolx.data.source import Source
 from unpoolx.errors import UserError
-from unpoolx.files import replacing
+from unpoolx.files import Opener, replacing
 from unpoolx.models.registry import Model
 
 FORMAT = "unpoolx"
@@ -62,8 +62,8 @@ def _version() -> str | None:
     return None
 
 
-def write(path: Path, content: Checkpoint) -> None:
-    with replacing(path) as file:
+def write(path: Path, content: Checkpoint, opener: Opener = replacing) -> None:
+    with opener(path) as file:
         torch.save({"format": FORMAT, "format_version": FORMAT_VERSION} | content, file)
 
 

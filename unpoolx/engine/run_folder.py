@@ -16,7 +16,7 @@ from yaml import YAMLError
 
 from unpoolx.engine.interpolation import without_resolvers
 from unpoolx.errors import UserError
-from unpoolx.files import is_open_as, write_text
+from unpoolx.files import is_open_as, json_text, keep_copies, write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
 SPLITS, FIRST_STAGE, LOCK, RUNS = "splits.json", "first_stage", ".lock", Path("runs")
@@ -115,7 +115,18 @@ def _locked_file(folder: Path) -> Iterator[None]:
 
 
 def write_config(folder: Path, config: DictConfig) -> None:
-    write_text(folder / CONFIG, OmegaConf.to_yaml(config))
+    """A resumed run takes over the stored values, but not a user's comments."""
+    path = folder / CONFIG
+    if path.exists() and path.read_text("utf-8") != OmegaConf.to_yaml(OmegaConf.load(path)):
+        keep_copies(path)
+    write_text(path, OmegaConf.to_yaml(config))
+
+
+def write_splits(folder: Path, listing: object) -> None:
+    path, text = folder / SPLITS, json_text(listing)
+    if path.exists() and path.read_bytes() != text.encode():
+        keep_copies(path)
+    write_text(path, text)
 
 
 def find_run(path: str) -> Path:

@@ -18,11 +18,10 @@ from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import is_location, report_changes
-from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS, SPLITS
+from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
-from unpoolx.files import write_json
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting
 from unpoolx.ops.native import CPU_LIBRARY
@@ -70,7 +69,7 @@ def train(
             for place, own in configs.items():
                 run_folder.write_config(place, merged(own, {"run_dir": None, "resume": None}))
                 if listings[place]:
-                    write_json(place / SPLITS, listings[place])
+                    run_folder.write_splits(place, listings[place])
             for logger in done:  # a kill may have fallen between a stage's last.pt and its metrics
                 logger.save()
 

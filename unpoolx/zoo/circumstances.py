@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from unpoolx.comparison.records import RECORD
 from unpoolx.engine.run_folder import LAST
 from unpoolx.engine.world import threads_in_use
+from unpoolx.errors import UserError
 
 FILE = "circumstances.json"
 CLONE = Path(__file__).resolve().parents[2]  # or site-packages
@@ -48,12 +50,20 @@ def of_run(folder: Path, machine: str, busy: bool) -> dict[str, Any]:
     """Where and when the run trained. Its folder keeps them, as it may take several commands."""
     has_trained = any(folder.rglob(LAST)) or any(folder.rglob(RECORD))
     now = {"commit": current_commit(*RECORDS), "hardware": machine, "torch": str(torch.__version__)}
-    if not ((folder / FILE).exists() and has_trained):
+    about = _read(folder / FILE) if (folder / FILE).exists() else {}
+    if not (about and has_trained):
         return now | {"busy_machine": busy}
-    about: dict[str, Any] = json.loads((folder / FILE).read_text("utf-8"))
     if "finished" not in about:
         about["busy_machine"] |= busy
         for key, value in now.items():
             if value not in about[key].split("; "):
                 about[key] += f"; {value}"
     return about
+
+
+def _read(file: Path) -> dict[str, Any]:
+    with suppress(ValueError):
+        about = json.loads(file.read_bytes())
+        if isinstance(about, dict) and {"commit", "hardware", "torch"} <= about.keys():
+            return about
+    raise UserError(f"A row would replace {file}. Move it, or name another run_dir.")

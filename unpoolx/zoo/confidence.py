@@ -1,7 +1,6 @@
 """How often a segmentation is right, against the probability that the model gave its answer."""
 
-from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import torch
 from matplotlib.figure import Figure
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from unpoolx.data.bands import as_floats
 from unpoolx.data.source import VOID
-from unpoolx.files import replacing
 from unpoolx.models.registry import Model
 from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Scores, Tensors
@@ -60,7 +58,7 @@ class WithConfidence(WithConfusion):
         return super().scores(tallies) | {"confidence": bins}
 
 
-def save_plot(path: Path, curves: dict[str, list[dict[str, float]]]) -> None:
+def save_plot(file: BinaryIO, curves: dict[str, list[dict[str, float]]]) -> None:
     figure = Figure(figsize=(9, 4), layout="constrained")
     accuracy, shares = figure.subplots(1, 2, sharex=True)
     accuracy.plot([0, 100], [0, 100], ":", color="grey", label="calibrated")
@@ -73,5 +71,4 @@ def save_plot(path: Path, curves: dict[str, list[dict[str, float]]]) -> None:
     accuracy.set(xlabel=across, ylabel="Accuracy %")
     shares.set(xlabel=across, ylabel="Share of the test pixels, %")
     accuracy.legend(frameon=False)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+    figure.savefig(file, format="png", dpi=100)

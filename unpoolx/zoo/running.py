@@ -1,7 +1,6 @@
 """Runs one row in its folder, and leaves its result and pictures there."""
 
 import json
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +13,11 @@ from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
-from unpoolx.files import write_json
+from unpoolx.files import Reports, write_json
 from unpoolx.zoo import circumstances, guards, scoring
 from unpoolx.zoo.records import Result
 from unpoolx.zoo.rows import ROWS, ZooRow
+from unpoolx.zoo.scoring import AUTHOR
 
 CAMVID_TERMS = (
     "Trained on CamVid (Brostow, Fauqueur and Cipolla; split by Badrinarayanan, Kendall and "
@@ -54,11 +54,20 @@ class RowRun:
     def picture(self, kind: str) -> Path:
         return self.folder / f"{self.name}_{kind}.png"
 
+    @property
+    def reports(self) -> Reports:
+        has_runs = (self.folder / run_folder.CONFIG).exists() or any(self.folder.rglob(RECORD))
+        return Reports(AUTHOR, self.result, self.pictures + self.weights, has_runs)
+
 
 def reproduce(run: RowRun, given: dict[str, str], busy: bool, run_command: Command) -> Result:
     """Train or resume, and score. `given` are the user's keys."""
     with run_folder.locked(run.folder):
         overrides = guards.checked_overrides(run.name, run.folder, given)
+        files = [run.result, *run.pictures, *run.weights]
+        if guards.has_finished(run.folder) and all(map(Path.exists, files)):
+            return json.loads(run.result.read_text("utf-8"))  # test is scored only once
+        run.reports.require_replaceable()
         stored = guards.stored_config(run.folder)
         device = given.get("trainer.device", stored["trainer"]["device"] if stored else "auto")
         machine = circumstances.hardware(choose_device(device))
@@ -69,16 +78,13 @@ def reproduce(run: RowRun, given: dict[str, str], busy: bool, run_command: Comma
         result = about | (_compare if run.row.compares else _train)(run, command, overrides)
         if run.row.compares:  # every command times the decoders afresh
             result["timed_on"] = machine + (", busy with other work" if busy else "")
-        write_json(run.result, result)
         keep(about | {"finished": True})
+        AUTHOR.write_json(run.result, result)
     return result
 
 
 def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
     row, folder = run.row, run.folder
-    files = [run.result, *run.pictures, *run.weights]
-    if guards.has_finished(folder) and all(map(Path.exists, files)):  # test is scored only once
-        return json.loads(run.result.read_text("utf-8"))
     guards.check_first_stage(folder)
     started = (folder / run_folder.CONFIG).exists()
     start = [f"resume={folder}"] if started else [*row.overrides, f"run_dir={folder}"]
@@ -86,6 +92,7 @@ def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
     if not guards.has_finished(folder):
         raise UserError("The run is not finished, so it is not scored. Repeat this command.")
     guards.check_scored(folder / row.scored)
+    run.reports.make_room()
 
     config, stages = resolved(run_folder.read_config(folder)), records.stages(folder)
     result = {
@@ -99,16 +106,19 @@ def _train(run: RowRun, command: Command, overrides: list[str]) -> Result:
     (small,) = run.weights
     ship(folder / row.scored, small, portable(config))
     result |= scoring.score(row, small, config, run.picture)
-    checkpoint.write(small, checkpoint.read(small) | {"test_scores": result["scores"]})
+    scored = checkpoint.read(small) | {"test_scores": result["scores"]}
+    checkpoint.write(small, scored, AUTHOR.replacing)
     return result
 
 
 def _compare(run: RowRun, command: Command, overrides: list[str]) -> Result:
     row, folder = run.row, run.folder
     command("compare", [*row.overrides, f"run_dir={folder}", "show_inputs=false", *overrides])
+    run.reports.make_room()
     for kind in row.pictures:
         if (picture := folder / f"{kind}.png").exists():  # outputs take weights, which may be gone
-            shutil.copy(picture, run.picture(kind))
+            with AUTHOR.replacing(run.picture(kind)) as copy:
+                copy.write(picture.read_bytes())
     summary = json.loads((folder / "comparison.json").read_text("utf-8"))
     runs = [each["runs"][0] for each in summary["rows"]]
     homes = {folder / each.partition("/")[0] for each in runs}  # which hold the search's runs too
@@ -129,7 +139,7 @@ def ship(source: Path, path: Path, config: Config) -> None:
     saved = checkpoint.read(source)
     saved["weights"] = {key: t.half() if t.ndim > 1 else t for key, t in saved["weights"].items()}
     saved["data"] = portable(saved["data"])
-    checkpoint.write(path, saved | {"recipe": config, "terms": CAMVID_TERMS})
+    checkpoint.write(path, saved | {"recipe": config, "terms": CAMVID_TERMS}, AUTHOR.replacing)
 
 
 def _thinned(history: list[Any]) -> list[Any]:

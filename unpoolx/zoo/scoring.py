@@ -14,13 +14,14 @@ from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.resuming import is_location
 from unpoolx.engine.world import join_world
-from unpoolx.files import replacing
+from unpoolx.files import Author
 from unpoolx.tasks.pictures import panel
 from unpoolx.tasks.task import Task
 from unpoolx.zoo import confidence
 from unpoolx.zoo.records import Result
 from unpoolx.zoo.rows import ZooRow
 
+AUTHOR = Author("reproduce")
 BATCH_SIZE = 4  # eval's, so that it gives the same figures
 SHOWN = 4
 
@@ -61,9 +62,10 @@ def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path
             evaluator.task = make_task(samples=0)
             averaged = result["weight_averaging"] = evaluator.score(model, "test")
             curves = {"sampling": scores["confidence"], "weight averaging": averaged["confidence"]}
-            confidence.save_plot(picture("confidence"), curves)
+            with AUTHOR.replacing(picture("confidence")) as out:
+                confidence.save_plot(out, curves)
 
     for kind in pictures.keys() & row.pictures:
-        with replacing(picture(kind)) as out:
+        with AUTHOR.replacing(picture(kind)) as out:
             to_pil_image(pictures[kind]).save(out, "png", optimize=True)
     return result
