@@ -275,7 +275,7 @@ def test_a_wrong_graph_is_not_written(plain, tmp_path, refusal, monkeypatch):
         decompositions, "block_masks", lambda *given: [0 * m for m in right(*given)]
     )
     out = tmp_path / "a.pt2"
-    out.write_text("an earlier export")
+    export.AUTHOR.write_text(out, "an earlier export")
     message = refusal("export", plain(unpooled), f"out={out}", "size=[8,8]", "batch_size=1")
     assert "does not compute what the model does" in message
     assert out.read_text() == "an earlier export"

@@ -117,13 +117,22 @@ def test_other_units_are_warned_of(trained_on, capsys):
     ],
 )
 def test_a_released_checkpoint_sees_what_pillow_shows_and_says_what_is_lost(
-    segnet, tmp_path, capsys, pixels, options, warning
+    segnet, saved_as, tmp_path, capsys, pixels, options, warning
 ):
+    segnet = saved_as(tmp_path / "best.pt", unpoolx.load(segnet), "folder")
     path = save(tmp_path / "a.tif", pixels, **options)
     shown = torch.from_numpy(np.array(Image.open(path).convert("RGB"))).permute(2, 0, 1)
     expected = unpoolx.load(segnet)(shown[None] / 255).argmax(1)[0].numpy()
     assert (unpoolx.predict(segnet, path) == expected).mean() > 0.99
     assert warning in capsys.readouterr().err
+
+
+def test_a_model_of_photographs_refuses_what_would_be_nearly_black(segnet, tmp_path):
+    image = Image.fromarray(noise(24, 40, 1, low=0, high=1024)[..., 0])
+    image.save(tmp_path / "a.png")
+    for given in image, tmp_path / "a.png":
+        with pytest.raises(UserError, match="come to 4 grey levels"):
+            unpoolx.predict(segnet, given)
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

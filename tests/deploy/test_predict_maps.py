@@ -128,6 +128,14 @@ def test_a_size_is_of_the_whole_scene(segnet, tmp_path, capsys, monkeypatch):
         unpoolx.predict(segnet, scene, size=[40, 60])
 
 
+def test_a_scene_is_not_shrunk_to_the_size_of_a_chip_unasked(segnet, saved_as, tmp_path):
+    model = saved_as(tmp_path / "best.pt", unpoolx.load(segnet), size=[40, 60])
+    scene = save(tmp_path / "a.tif", pixels := noise(100, 150, 3))
+    np.testing.assert_array_equal(unpoolx.predict(model, scene), unpoolx.predict(model, pixels))
+    with pytest.raises(UserError, match=r"size=null keeps its scale.* size=\[40,60\] to scale"):
+        unpoolx.predict(model, scene, tile=64)
+
+
 def test_uncertainty_is_a_map_too(lively, saved_as, tmp_path):
     model = lively("bayesian_segnet", num_classes=4, width=0.125, basic=True, samples=3)
     path, pixels = saved_as(tmp_path / "best.pt", model), noise(40, 50, 3)

@@ -175,9 +175,8 @@ def _open(options: Config) -> Painter:
     if options["samples"] not in ("auto", 0) and not predictor.is_sampling:
         raise UserError(f"{model.name} draws no samples: bayesian_segnet does. Leave out samples=.")
     colours, palette = saved["data"].get("class_colours", ()), mask_palette(saved)
-    return Painter(
-        predictor, Reader(saved), colours, palette, options["overlay"], options["opacity"]
-    )
+    overlay, opacity, is_given = options["overlay"], options["opacity"], options["size"] != "auto"
+    return Painter(predictor, Reader(saved), colours, palette, overlay, opacity, is_given)
 
 
 def _printable(path: Path) -> str:

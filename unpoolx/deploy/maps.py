@@ -88,6 +88,8 @@ class Map(Job):
         if height * width > MAX_PIXELS:
             raise UserError(text)
         if height * width > max(area, size[0] * size[1]):
+            if not self.painter.is_size_given:  # it may have been trained on chips, or on scenes
+                raise UserError(f"{text} Give that, or size=[{size[0]},{size[1]}] to scale it.")
             self.painter.reader.warn("scaled", text)
         whole = (slice(0, height), slice(0, width))
         return [Tile(whole, whole, whole)]

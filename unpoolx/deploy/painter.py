@@ -22,6 +22,7 @@ class Painter:
     palette: Colours  # of masks
     overlays: bool
     opacity: float
+    is_size_given: bool  # by the user, and not by the checkpoint
 
     @property
     def names(self) -> list[str]:

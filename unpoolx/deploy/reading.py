@@ -113,6 +113,8 @@ class Reader:
 
     def _from_pillow(self, image: Image.Image, name: str | Path) -> Tensor:
         if self.as_viewer:
+            if image.mode.startswith("I;16"):
+                self.fit(from_pillow(image), name)  # for its checks
             return to_rgb(turn(image, orientation(image)), name)
         return self.fit(from_pillow(image), name)
 
@@ -186,7 +188,7 @@ class Reader:
                     f"{'s' * (levels > 1)}. Convert it as the training images were, or train on "
                     "16-bit files."
                 )
-                if not self.as_viewer:
+                if not self._trained_on_any:  # or its training images lost as much
                     raise UserError(text)
                 self.warn("levels", text)
         if self.statistics:
