@@ -8,6 +8,7 @@ from PIL import Image
 
 import unpoolx
 from unpoolx import data
+from unpoolx.deploy.overlay import with_palette
 from unpoolx.deploy.palette import mask_palette
 from unpoolx.engine import checkpoint
 
@@ -107,3 +108,18 @@ def test_masks_read_as_the_users_and_keep_their_indices(lively, saved_as, tmp_pa
             np.testing.assert_array_equal(mask.convert("L"), 100 * classes)
     drawn = np.array(Image.open(out / "overlays/ant.png"))[:24, :36]
     np.testing.assert_array_equal(drawn, np.array(saved["data"]["class_colours"])[classes])
+
+
+@pytest.mark.parametrize("levels", [[0, 255], [0, 100, 200], [1, 2, 3], [0, 1, 2]])
+def test_a_predicted_mask_can_join_the_training_masks(tmp_path, levels):
+    def masks():
+        source = data.create("folder", root=str(tmp_path))
+        splits = [source.split(name) for name in source.splits]
+        return {each.image_name(k): each.mask(k) for each in splits for k in range(len(each))}
+
+    palette = mask_palette(described(folder(tmp_path, values(levels), len(levels))))
+    before = masks()
+    with_palette(Image.fromarray(before["images/ant.png"].byte().numpy()), palette).save(
+        tmp_path / "masks/ant.png", bits=8
+    )
+    torch.testing.assert_close(masks(), before)

@@ -99,6 +99,9 @@ def _palette_encoding(
     if renumbered:
         return "grey" if all_grey else "colour"
     if all_grey and earlier is None:
+        plain = {shade.level for shade in shades_in(samples) if shade.kind != "palette"}
+        if set(greys) <= plain and not (255 in greys and entries <= plain):  # 255 may be void
+            return "grey"  # it shows the other masks' values, as a predicted mask does
         binary = colours <= {BLACK, WHITE} and (class_count or 2) <= 2
         if binary or set(greys) <= known.keys() or (greys != sorted(greys) and 255 not in entries):
             return "grey"
