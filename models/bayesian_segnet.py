@@ -8,7 +8,9 @@ dropout after the central encoder and decoder stages, left on at test time. Depa
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +28,10 @@ from unpoolx.ops.torch_internals import shallow_copy
 from unpoolx.registry import register
 
 MAX_SAMPLES = limit("model.samples")
+TORCH_DROPOUTS = (
+    *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d),
+    *(nn.AlphaDropout, nn.FeatureAlphaDropout),
+)
 
 
 class Posterior(NamedTuple):
@@ -41,8 +47,11 @@ class MonteCarlo(Model):
         """Run `samples` passes with dropout on and BatchNorm frozen, whatever the model's mode."""
         samples = self.samples if samples is None else samples
         check_count("samples", samples, MAX_SAMPLES)
+        if len(image) > 1 and any(_draws(each) and not _is_plain(each) for each in self.modules()):
+            each = [self.sample(one, samples, seed) for one in image.split(1)]
+            return Posterior(*map(torch.cat, zip(*each, strict=True)))
         generator = torch.Generator().manual_seed(seed)  # on the CPU: the same on every device
-        with evaluating(self):
+        with evaluating(self), _seeded(seed, image.device):
             sampler = _sampler(self, generator)
             # Welford's update: memory does not grow with the samples, and nothing cancels.
             mean = squares = torch.zeros((), device=image.device)
@@ -55,21 +64,41 @@ class MonteCarlo(Model):
         return Posterior(mean, squares / samples)
 
 
+def _draws(layer: nn.Module) -> bool:
+    """Whether it may be a kind of dropout: torch's, or a stranger that keeps no statistics."""
+    if isinstance(layer, TORCH_DROPOUTS):
+        return True
+    is_known = type(layer).__module__.startswith(("torch.nn.", "torch.ao.", "unpoolx."))
+    return not is_known and next(layer.buffers(recurse=False), None) is None
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    return type(layer) is nn.Dropout
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """For layers that draw from torch's own generators, which are left as they were."""
+    cards = [] if device.type == "cpu" else range(torch.accelerator.device_count())
+    with torch.random.fork_rng(cards, device_type=device.type):
+        (torch.manual_seed if cards else torch.default_generator.manual_seed)(seed)
+        yield
+
+
 def _sampler(module: nn.Module, generator: torch.Generator, first: bool = True) -> nn.Module:
     """A view of `module` whose dropout is on, and whose layers before it run once an input."""
 
-    def has_dropout(layer: nn.Module) -> bool:
-        return any(isinstance(each, nn.Dropout) for each in layer.modules())
-
-    def dropout(x: Tensor, kept: float) -> Tensor:
-        mask = torch.rand(x.shape[1:], generator=generator, device="cpu") < kept
-        return x * mask.to(x.device) / kept
+    def dropout(x: Tensor, p: float) -> Tensor:
+        mask = torch.rand(x.shape[1:], generator=generator, device="cpu") < 1 - p
+        return x * mask.to(x.device) / (1 - p or 1)
 
     view = shallow_copy(module)
-    if isinstance(module, nn.Dropout):
-        view.forward = functools.partial(dropout, kept=1 - module.p)
+    if _is_plain(module):
+        view.forward = functools.partial(dropout, p=cast(nn.Dropout, module).p)
+    elif _draws(module):
+        view.training, first = True, False  # its own flag alone: BatchNorm inside stays frozen
     for name, child in module.named_children():
-        if has_dropout(child):
+        if any(map(_draws, child.modules())):
             setattr(view, name, _sampler(child, generator, first))
             first = False
         elif first:

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchvision.ops import StochasticDepth
 
 from unpoolx.errors import UserError
 from unpoolx.models import create
@@ -53,6 +54,37 @@ def test_sampling_drops_and_rescales_as_dropout_does():
     model.sample(torch.rand(1, 3, 400, 400), samples=1)
     assert dropped[0].unique().tolist() == [0, 1.25]
     assert dropped[0].mean().item() == pytest.approx(1, abs=0.02)
+
+
+class FunctionalDropout(nn.Module):
+    def __init__(self, p):
+        super().__init__()
+        self.p, self.norm = p, nn.BatchNorm2d(8)
+
+    def forward(self, x):
+        return F.dropout(self.norm(x), self.p, self.training)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [nn.Dropout2d, nn.AlphaDropout, FunctionalDropout, lambda p: StochasticDepth(p, "row")],
+)
+def test_sampling_draws_every_kind_of_dropout(kind):
+    model = create("bayesian_segnet", basic=True, width=0.125, dropout=0)
+    model.decoder[0].append(layer := kind(0.5))
+    images, state = torch.rand(2, 3, 16, 16), torch.get_rng_state()
+    before = {name: each.clone() for name, each in model.state_dict().items()}
+    probabilities, uncertainty = model.sample(images, 6, seed=3)
+    assert torch.equal(state, torch.get_rng_state())
+    torch.testing.assert_close(model.state_dict(), before)
+
+    model.eval()
+    layer.training = True
+    torch.manual_seed(3)
+    with torch.no_grad():
+        draws = torch.cat([model(images[1:]).softmax(1) for _ in range(6)])
+    assert uncertainty.max() > 1e-4
+    torch.testing.assert_close(probabilities[1], draws.mean(0), atol=1e-4, rtol=0)
 
 
 def test_samples_share_the_layers_before_the_first_dropout():
