@@ -29,9 +29,7 @@ PREPROCESSING = {
     "VGG16_Weights.IMAGENET1K_V1": "imagenet",
     "VGG16_BN_Weights.IMAGENET1K_V1": "imagenet",
     "VGG16_Weights.IMAGENET1K_FEATURES": "rgb_centred",
-    "vgg16_caffe": "bgr_centred",
 }
-CAFFE_URL = "https://web.eecs.umich.edu/~justincj/models/vgg16-00b39a1b.pth"
 KNOWN_FILES = {  # ports of the original weights, which do not take ImageNet's normalisation
     "vgg16_features-amdegroot-88682ab5": "rgb_centred",  # IMAGENET1K_FEATURES
     "vgg16-00b39a1b": "bgr_centred",  # jcjohnson/pytorch-vgg
@@ -49,20 +47,32 @@ class VGGWeights:
     """Where weights are, and the input that they expect. Only `load_into` downloads."""
 
     origin: str | Path  # the name of weights, or a file
-    preprocessing: str
     layers: dict[str, Layer] | None = None  # a file's
+
+    @property
+    def preprocessing(self) -> str:
+        if self.layers is None:
+            return PREPROCESSING[str(self.origin)]
+        if (stem := Path(self.origin).stem) in KNOWN_FILES:
+            return KNOWN_FILES[stem]
+        if _has_caffe_keys(self.layers):
+            return "bgr_centred"
+        if "caffe" in stem.lower():
+            raise UserError(
+                f"Ports of Caffe's VGG-16 differ in the input that they expect, so say which "
+                f"{self.origin} takes: model.preprocessing=bgr_centred, rgb_centred if its filters "
+                "were reordered, or imagenet."
+            )
+        return "imagenet"
 
     @classmethod
     def find(cls, pretrained: object) -> "VGGWeights":
         if isinstance(pretrained, str) and (pretrained in ALIASES or pretrained in PREPROCESSING):
-            name = ALIASES.get(pretrained, pretrained)
-            return cls(name, PREPROCESSING[name])
+            return cls(ALIASES.get(pretrained, pretrained))
         if isinstance(pretrained, str | os.PathLike):
             path = Path(pretrained).expanduser()
             if path.is_file():
-                layers = _by_layer(_read(path))
-                by_keys = "bgr_centred" if _has_caffe_keys(layers) else "imagenet"
-                return cls(path, KNOWN_FILES.get(path.stem, by_keys), layers)
+                return cls(path, _by_layer(_read(path)))
             if path.is_dir() or len(path.parts) > 1 or path.suffix in (".pth", ".safetensors"):
                 raise UserError(
                     f"There is no file of weights at {path}. Give pretrained the path of VGG-16's "
@@ -75,13 +85,6 @@ class VGGWeights:
     def load_into(self, model: nn.Module) -> None:
         """Make the encoder, and fc6 and fc7 where the model has them, compute VGG's features."""
         layers = _by_layer(_download(str(self.origin))) if self.layers is None else self.layers
-        taken = getattr(model, "arguments", {}).get("preprocessing")
-        if "caffe" in Path(self.origin).name.lower() and taken == "imagenet":
-            warnings.warn(
-                f"{self.origin} is given ImageNet's normalisation. Ports of Caffe's weights need "
-                "model.preprocessing=bgr_centred, or rgb_centred if their filters were reordered.",
-                stacklevel=4,
-            )
         encoder = model.get_submodule("encoder").modules()
         blocks = [each for each in encoder if isinstance(each, ConvBlock | PlainBlock)]
         for block, (conv, norm) in zip(blocks, self._convolutions(layers), strict=True):
@@ -159,7 +162,7 @@ def _has_caffe_keys(layers: dict[str, Layer]) -> bool:
 def _download(name: str) -> Any:
     from torchvision.models import get_weight  # slow to import, and only needed here
 
-    url = CAFFE_URL if name == "vgg16_caffe" else get_weight(name).url
+    url = get_weight(name).url
     try:
         return torch.hub.load_state_dict_from_url(
             url, map_location="cpu", check_hash=True, weights_only=True
@@ -181,6 +184,12 @@ def _read(path: Path) -> Any:
             return load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise nearly anything
+        if "legacy .tar format" in str(error):
+            raise UserError(
+                f"{path} is in torch's old tar format, which cannot be read without running code "
+                "from it. If you trust it, save it again: "
+                "torch.save(torch.load(FILE, weights_only=False), NEW_FILE)."
+            ) from error
         raise UserError(
             f"Cannot read {path} as weights ({type(error).__name__}). It must be a complete "
             ".safetensors file, or a .pth file of tensors: torch.save(vgg.state_dict(), FILE), "

@@ -2,8 +2,8 @@
 # DeconvNet on VOC 2012 and SBD, by the authors' solvers (HyeonwooNoh/DeconvNet): centred objects,
 # then proposals. Not run in full.
 # Differs: the crops are made from the masks, not from instance labels and edge boxes; VOC's
-# validation images stay out of training, where the paper trains on them; VGG-16 is torchvision's
-# (theirs is model.pretrained=vgg16_caffe); Caffe's momentum carries the old rate past each drop.
+# validation images stay out of training, where the paper trains on them; VGG-16 is torchvision's,
+# not Caffe's; Caffe's momentum carries the old rate past each drop.
 # Validation is on whole images, and their 69.6 is on the test set, from 50 proposals an image.
 defaults:
   - override /data: voc

@@ -1,8 +1,9 @@
 # @package _global_
 # FCN-32s by the authors' released code (shelhamer/fcn.berkeleyvision.org), which keeps the
-# upsampling fixed. It has their split and a port of Caffe's VGG-16. Their rates need that: with
-# torchvision's, users report 59 to 62 mIoU for their 63.6 to 65.5. Not run in full.
-# Differs: models/fcn.py pads fc6, not the image; seg11valid is read from VOC 2012, not 2011.
+# upsampling fixed. It has their split. Not run in full.
+# Differs: VGG-16 is torchvision's, with which users report 59 to 62 mIoU at these rates, for the
+# authors' 63.6 to 65.5 (a port of Caffe's goes in model.pretrained=FILE: see docs/models.md);
+# models/fcn.py pads fc6, not the image; seg11valid is read from VOC 2012, not 2011.
 defaults:
   - override /data: voc
   - override /augment: none
@@ -15,7 +16,7 @@ data:
   sbd: fcn
 model:
   stride: 32
-  pretrained: vgg16_caffe
+  pretrained: vgg16
 task:
   class_weights: none
   loss_mean: images # summed over the pixels, hence the tiny rates

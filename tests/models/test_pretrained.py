@@ -1,5 +1,6 @@
 """Loading VGG-16, against torchvision's networks at random weights."""
 
+import tarfile
 import urllib.error
 
 import pytest
@@ -156,18 +157,14 @@ def test_named_weights_come_from_the_cache_with_their_own_preprocessing(
 
 @pytest.mark.parametrize(
     ("name", "shifted"),
-    [("vgg16_caffe", True), ("mine.pth", True), ("vgg16_from_caffe.pth", False)],
+    [("mine.pth", True), ("vgg16_from_caffe.pth", False)],
 )
-def test_ports_of_caffes_weights_get_bgr_less_the_mean(name, shifted, tmp_path, monkeypatch):
+def test_ports_of_caffes_weights_get_bgr_less_the_mean(name, shifted, tmp_path):
     vgg, image = narrow_vgg(), torch.rand(1, 3, 32, 32)
     fc6, fc7 = vgg.classifier[0], vgg.classifier[3]
     if shifted:
         vgg.classifier.insert(0, nn.Dropout())
-    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
-    monkeypatch.setattr(torch.hub, "download_url_to_file", None)
-    (tmp_path / "checkpoints").mkdir()
-    saved(vgg.state_dict(), tmp_path / "checkpoints" / "vgg16-00b39a1b.pth")
-    pretrained = saved(vgg.state_dict(), tmp_path / name) if "." in name else name
+    pretrained = saved(vgg.state_dict(), tmp_path / name)
     model = create("fcn", pretrained=pretrained, width=WIDTH)
     caffes = 255 * image.flip(1) - torch.tensor([104.008, 116.669, 122.675]).view(3, 1, 1)
     assert_same(features(model, image), vgg.features(caffes))
@@ -177,7 +174,17 @@ def test_ports_of_caffes_weights_get_bgr_less_the_mean(name, shifted, tmp_path, 
 
 def test_an_unknown_port_is_told_which_setting_it_needs(tmp_path):
     file = saved(narrow_vgg().state_dict(), tmp_path / "my_caffe_vgg.pth")
-    with pytest.warns(UserWarning, match="model.preprocessing=bgr_centred"):
+    with pytest.raises(UserError, match=r"model\.preprocessing=bgr_centred"):
+        create("segnet", pretrained=file, width=WIDTH)
+    model = create("segnet", pretrained=file, width=WIDTH, preprocessing="rgb_centred")
+    assert model.preprocess.name == "rgb_centred"
+
+
+def test_a_file_in_torchs_tar_format_is_named_as_such(tmp_path):
+    with tarfile.open(file := tmp_path / "old.pth", "w") as archive:
+        for name in ("sys_info", "pickle", "tensors", "storages"):
+            archive.addfile(tarfile.TarInfo(name))
+    with pytest.raises(UserError, match="old tar format"):
         create("segnet", pretrained=file, width=WIDTH)
 
 
