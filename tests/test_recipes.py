@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,23 +11,21 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf, open_dict
 from torchvision.models.vgg import cfgs, make_layers
 
-from unpoolx import configs, data, tasks
+from tests import generated_sets
+from unpoolx import configs, data, models, ops
 from unpoolx.commands.main import run_command
-from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine import checkpoint
 from unpoolx.engine.batches import TrainingBatches
-from unpoolx.engine.build import arguments, build_model
-from unpoolx.engine.loop import Trainer
+from unpoolx.engine.build import build_task
+from unpoolx.engine.training import new_trainer
 from unpoolx.engine.world import World
 from unpoolx.models import blocks, decoders
 from unpoolx.models.generator import Generated
-from unpoolx.models.pretrained import VGGWeights
+from unpoolx.zoo.rows import ROWS
 
 CONFIGS = Path(configs.__file__).parent
-STAND_INS = {  # generated data for the sets that are not segmentation sets
-    "reconstruction": {"name": "digits", "train_images": 8, "val_images": 2},
-    "generation": {"name": "toy_chairs", "models": 2},
-}
+FOR_ANY_DATA = ("small_set", "own_decoders_small_set")
+FOR_ANY_NETWORK = (*FOR_ANY_DATA, "own_decoders_camvid_full", "own_table1_camvid")
 TINY_RUN = [
     *("data.size=[16,24]", "data.train_images=4", "data.val_images=2", "data.test_images=2"),
     *("trainer.max_steps=1", "trainer.batch_size=2", "trainer.workers=0"),
@@ -53,57 +52,48 @@ def stages(config):
     yield OmegaConf.to_container(config, resolve=True)
 
 
-class Squares(MaskedImages):
-    def __len__(self):
-        return 2
+@pytest.fixture(scope="module")
+def root_of(tmp_path_factory):
+    @functools.cache
+    def root_of(name):
+        getattr(generated_sets, name)(root := tmp_path_factory.mktemp(name))
+        return str(root)
 
-    def image(self, index):
-        return torch.randint(256, (3, 24, 32), dtype=torch.uint8)
-
-    def mask(self, index):
-        mask = torch.zeros(24, 32, dtype=torch.uint8)
-        mask[4:16, 4:16], mask[-1] = 1 + index, VOID
-        return mask
+    return root_of
 
 
-def small_source(config):
-    """The recipe's own source, which checks its keys and knows its classes, with other images."""
-    source = data.create(config["data"]["name"], **arguments(config["data"]))
-    if isinstance(source, SegmentationSource):
-        source.open_split = lambda name: Squares()
-        return source
-    stand_in = STAND_INS[config["task"]["name"]]
-    size = {"size": config["data"]["size"]} if "size" in config["data"] else {}
-    return data.create(stand_in["name"], **arguments(stand_in) | size)
+def narrow_vgg():
+    return make_layers([n if n == "M" else n // 32 for n in cfgs["D"]]).state_dict()
 
 
-def shrink(config):
-    model, task = config["model"], config["task"]
-    if model.get("pretrained"):
-        VGGWeights.find(model.pop("pretrained"))
+def shrink(config, root_of):
+    model, task, section = config["model"], config["task"], config["data"]
+    if data.create(section["name"]).generated:
+        section |= {key: 20 for key in section if key.endswith("_images")}
+        task |= {"labels": "all"} if task.get("labels") else {}
+    else:
+        section["root"] = root_of(section["name"])
+        section |= {"models": 2} if "models" in section else {}
     if "width" in model:
         model["width"] = 1 / 32
-    if task.get("labels"):
-        task["labels"] = "all"
     if task["name"] == "segmentation":
-        task["size"], task["crop_size"] = task["size"] and [20, 28], 30
-        task["augment"]["crop"] = task["augment"]["crop"] and [24, 24]
+        task["size"], task["crop_size"] = task["size"] and [40, 56], 40
+        task["augment"]["crop"] = task["augment"]["crop"] and [32, 32]
     config["trainer"] |= {"batch_size": 3, "accumulate": min(2, config["trainer"]["accumulate"])}
 
 
+@pytest.mark.filterwarnings("ignore:fc6 and fc7 start at random")
 @pytest.mark.parametrize("choice", choices("model") + choices("experiment"))
-def test_takes_a_step(choice):
+def test_takes_a_step(choice, root_of, monkeypatch):
+    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", lambda *_, **__: narrow_vgg())
     world = World(torch.device("cpu"))
     for config in stages(composed(choice)):
-        shrink(config)
-        task = tasks.create(
-            config["task"]["name"], small_source(config), **arguments(config["task"])
-        )
-        trainer = Trainer(config, task, build_model(config, task), world)
+        shrink(config, root_of)
+        trainer = new_trainer(config, world)
         before = [parameter.clone() for parameter in trainer.model.parameters()]
         settings = trainer.settings
         stream = TrainingBatches(
-            task, world, 0, range(1), 0, settings.batch_size, settings.accumulate
+            trainer.task, world, 0, range(1), 0, settings.batch_size, settings.accumulate
         )
         terms = trainer.train_step(stream.make(0), 0)
         assert 0 < sum(terms.values()) < float("inf")
@@ -120,13 +110,27 @@ def test_a_bare_run_is_offline(choice):
 
 
 @pytest.mark.parametrize("choice", choices("experiment"))
-def test_a_papers_recipe_is_what_its_name_says_and_is_documented(choice):
+def test_a_recipe_is_what_its_name_says_and_is_documented(choice):
     name, config = choice.partition("=")[2], composed(choice)
-    if config.task.name == "segmentation" and not name.startswith(("own_", "small_set")):
-        assert name.startswith(config.model.name)
-        assert config.data.name in name
-        docs = (Path(__file__).parents[1] / "docs").glob("*.md")
-        assert any(f"`{name}`" in page.read_text("utf-8") for page in docs)
+    if name not in FOR_ANY_NETWORK:
+        assert name.removeprefix("own_").startswith(config.model.name)
+    if name not in FOR_ANY_DATA:
+        assert f"_{config.data.name}" in name
+    root = Path(__file__).parents[1]
+    pages = "".join(page.read_text("utf-8") for page in root.glob("docs/*.md"))
+    rows = " ".join(row.command for row in ROWS.values())
+    assert re.search(rf"[`=]{name}\b", pages + rows)
+
+
+@pytest.mark.parametrize("recipe", ["segnet_voc", "bayesian_segnet_voc"])
+def test_the_voc_recipes_drop_half_before_each_pooling_and_unpooling(recipe):
+    section = {**composed(f"experiment={recipe}").model, "pretrained": None, "width": 1 / 32}
+    model, calls = models.create(section.pop("name"), **section), []
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Dropout | ops.MaxPool2d | ops.MaxUnpool):
+            layer.register_forward_hook(lambda layer, *_: calls.append(getattr(layer, "p", None)))
+    model(torch.rand(2, 3, 64, 64))
+    assert calls == [0.5, None] * 10
 
 
 def test_table_1s_recipe_takes_its_other_rows():
@@ -144,10 +148,11 @@ def test_a_bare_run_trains_the_network_that_it_names():
     ("recipe", "their_mask_weight"), [("generator_chairs", 0.01), ("generator_chairs_staged", 1)]
 )
 def test_the_generators_sgd_recipes_have_the_authors_loss_and_stable_biases(
-    recipe, their_mask_weight
+    recipe, their_mask_weight, root_of
 ):
     for config in stages(composed(f"experiment={recipe}")):
-        task = tasks.create("generation", small_source(config), **arguments(config["task"]))
+        shrink(config, root_of)
+        task = build_task(config)
         batch = task.collate([task.training_sample(0, 0)])
         # Right but for a bias of 1, in the red plane and in the mask.
         output = Generated(batch["image"] + torch.eye(3)[0, :, None, None], batch["mask"] + 1, None)
@@ -176,8 +181,7 @@ def test_enets_two_stages_are_one_command(tmp_path):
 
 
 def test_fcns_three_stages_start_from_vgg_and_keep_its_preprocessing(tmp_path):
-    narrow = [n if n == "M" else n // 32 for n in cfgs["D"]]
-    vgg, file, run = make_layers(narrow).state_dict(), tmp_path / "vgg.pth", tmp_path / "run"
+    vgg, file, run = narrow_vgg(), tmp_path / "vgg.pth", tmp_path / "run"
     torch.save(vgg, file)
     recipe = ["experiment=fcn8s_voc", "data=scenes", "~data.sbd", f"model.pretrained={file}"]
     small = [*TINY_RUN, "model.width=0.03125", "model.batch_norm=false"]
