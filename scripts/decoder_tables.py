@@ -7,8 +7,8 @@ from zoo_tables import pictures
 
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.markup import markdown_table
-from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge
-from unpoolx.zoo.records import NOT_RUN, Result, rows_of
+from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge, shown
+from unpoolx.zoo.records import NOT_RUN, Result, read_result, rows_of
 from unpoolx.zoo.rows import ZooRow
 
 REFERENCE = "switch"
@@ -67,6 +67,37 @@ def decoder_tables() -> str:
     return "\n\n".join(parts + [f"**Not run:** {unrun}."] * bool(unrun))
 
 
+def answer_table() -> str:
+    """`switch` against zero-fill and a transposed convolution, in each comparison of the three."""
+    body: list[list[str]] = []
+    for _, row, result in rows_of("decoders"):
+        if not result:
+            continue
+        rows = {each.name.removeprefix("dense_"): each for each in compared(result)}
+        for score in [row.score] if body else [row.score, "boundary_f1"]:
+            own = shown(score, rows[REFERENCE].mean(score))
+            gaps = (
+                difference(rows[name], rows[REFERENCE], score) for name in ("zero", "transpose")
+            )
+            body.append([row.title, label(score), own, *gaps])
+    return markdown_table(["", "Score", "`switch`", "`zero`", "Transposed convolution"], body)
+
+
+def start_table() -> str:
+    """Validation mIoU of each decoder of SegNet, by its start and its learning rate."""
+    starts = {"identity": "decoders_camvid_segnet", "random": "decoders_camvid_segnet_random_start"}
+    searches = {
+        (row.name, start): {rate: shown("miou", score or 0) for rate, score in row.search}
+        for start, name in starts.items()
+        if (result := read_result(name))
+        for row in compared(result)
+    }
+    rates = sorted({rate for search in searches.values() for rate in search})
+    body = [[*key, *(each.get(rate, "") for rate in rates)] for key, each in searches.items()]
+    header = ["Decoder", "Start", *(f"Rate {rate:g}" for rate in rates)]
+    return markdown_table(header, body) if body else "Not run."
+
+
 def what_where_table() -> str:
     decoders = ["switch", "zero", "nearest", "transpose"]
     body = []
@@ -79,5 +110,7 @@ def what_where_table() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     "decoders": decoder_tables,
+    "decoder_answer": answer_table,
+    "decoder_starts": start_table,
     "what_where": what_where_table,
 }

@@ -49,7 +49,7 @@ def camvid_table(rows: list[Entry], *scores: str) -> str:
 
 
 def headline_table() -> str:
-    rows = [each for each in rows_of("camvid") if each.result and not each.row.replaced_by]
+    rows = [each for each in rows_of("camvid") if each.result]
     return camvid_table(rows, "class_accuracy", "miou", "boundary_f1")
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from unpoolx.commands.main import run_command
-from unpoolx.zoo import records
+from unpoolx.zoo import records, table1
 from unpoolx.zoo.records import read_result
 from unpoolx.zoo.rows import ROWS, ZooRow
 
@@ -38,10 +38,8 @@ def test_the_tables_follow_the_records(zoo_page, tmp_path, monkeypatch):
 
     result = read_result("enet_camvid")
     monkeypatch.setattr(records, "FOLDER", tmp_path)
-    for name in ("enet_camvid", "segnet_camvid_partial"):
-        (tmp_path / f"{name}.json").write_text(json.dumps(result))
+    (tmp_path / "enet_camvid.json").write_text(json.dumps(result))
     assert names("headline") == ["enet_camvid"]
-    assert "segnet_camvid_partial" in names("camvid")
     unrun = "| ENet | **the paper's** | none | `paper_enet_camvid` | not run | not run (68.3) |"
     assert unrun in zoo_page.BLOCKS["camvid"]()
 
@@ -51,13 +49,12 @@ def test_the_tables_follow_the_records(zoo_page, tmp_path, monkeypatch):
     (tmp_path / "segnet_camvid.json").write_text(json.dumps(result))
     averaged = "| SegNet, weight averaging | ours | **ImageNet** | `segnet_camvid` | 76.4 | 25.0 |"
     assert averaged in zoo_page.BLOCKS["headline"]()
-    assert "segnet_camvid_partial" not in names("camvid") + names("runs")
 
 
 def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
     zoo_page, tmp_path, monkeypatch
 ):
-    result = read_result("decoders_camvid")
+    result = read_result("decoders_camvid_full")
     for row, dice in zip(result["comparison"]["rows"], (0.7, 0.6, 0.5, 0.4, 0.3), strict=True):
         row["scores"]["dice/crack"] = [dice] * 3
     for row, ends in zip(
@@ -71,11 +68,38 @@ def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
     assert (
         "| Decoder | Dice (crack) % | Against switch | Boundary F1 % | Against switch |" in tables
     )
-    assert "| switch | 70.0 ± 0.0 |  | 30.2 ± 0.4 |  |" in tables
-    assert "| zero | 60.0 ± 0.0 | **-10.0** (-15.0 to -5.0) | 23.3 ± 0.4 | -6.9 |" in tables
-    assert "| transpose | 50.0 ± 0.0 | -20.0 (-50.0 to 10.0) |" in tables
+    assert "| switch | 70.0 ± 0.0 |  | 33.9 ± 0.4 |  |" in tables
+    assert "| zero | 60.0 ± 0.0 | **-10.0** (-15.0 to -5.0) | 31.2 ± 0.1 | -2.7 |" in tables
+    assert "| dense_transpose | 50.0 ± 0.0 | -20.0 (-50.0 to 10.0) |" in tables
     assert "`decoders_camvid_full`" in unrun
     assert "`decoders_crackforest`" not in unrun
+    answer = "| Dice (crack) % | 70.0 | **-10.0** (-15.0 to -5.0) | -20.0 (-50.0 to 10.0) |"
+    assert answer in zoo_page.BLOCKS["decoder_answer"]()
+
+
+def test_table_1_stands_beside_the_papers_with_a_verdict_on_each_finding(
+    zoo_page, tmp_path, monkeypatch
+):
+    result = read_result("decoders_camvid_full")
+    rows = {}
+    for name, network in table1.NETWORKS.items():
+        scores = {score: [each + 0.1] * 3 for score, each in network.published.items()}
+        rows[name] = result["comparison"]["rows"][0] | {"name": name, "scores": scores}
+    # The best two swap places: 1 - 6 * 2 / (8 * 63).
+    rows["segnet_basic_encoder_addition"]["scores"]["miou"] = [0.7] * 3
+    rows["segnet_basic_encoder_addition"]["intervals"] = {"miou": {"segnet_basic": (0.1, 0.2)}}
+    rows["fcn_basic"]["intervals"] = {"miou": {"fcn_basic_no_addition": (-0.01, 0.07)}}
+    rows["segnet_basic"]["intervals"] = {"miou": {"segnet_basic_bilinear": (-0.2, -0.1)}}
+    result["comparison"]["rows"] = list(rows.values())
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    (tmp_path / "segnet_table1.json").write_text(json.dumps(result))
+    page = zoo_page.BLOCKS["table1"]()
+    assert "| SegNet-Basic | 92.7 ± 0.0 (82.7) | 72.0 ± 0.0 (62.0) | 57.7 ± 0.0 (47.7) |" in page
+    assert "| Spearman's rank correlation | 1.00 | 1.00 | 0.98 | 1.00 |" in page
+    assert "over SegNet-Basic | +0.8 | **+12.3** (10.0 to 20.0) | holds |" in page
+    assert "| +3.2 | +3.2 (-1.0 to 7.0) | unresolved |" in page
+    assert "(-20.0 to -10.0) | reversed |" in page
+    assert "**Not run:** Table 1 by its own recipe" in page
 
 
 def test_each_recipe_is_still_the_one_that_was_run():
@@ -86,11 +110,12 @@ def test_each_recipe_is_still_the_one_that_was_run():
         assert bool(config["model"].get("pretrained") or row.init) == bool(row.pretraining), name
         if result:
             assert row.departures(result["config"]) == [], name
-            assert result.get("comparison", result.get("scores"))["split"] == "test"
+            plan, split = row.config(), result.get("comparison", result.get("scores"))["split"]
+            assert split == ("val" if row.section == "controls" else "test"), name
             if row.compares:
-                decoders = [each["decoder"] for each in result["comparison"]["rows"]]
-                plan = row.config()
-                assert (decoders, result["seeds"]) == (plan["decoders"], plan["seeds"])
+                names = [each.get("name", each["decoder"]) for each in result["comparison"]["rows"]]
+                assert names == (plan["models"] or plan["decoders"])
+                assert result["seeds"] == plan["seeds"]
 
 
 def test_each_camvid_row_keeps_its_pictures_and_the_confusion_behind_its_scores():
@@ -116,7 +141,8 @@ def test_a_comparisons_runs_are_of_its_recipe_and_give_its_table(folder):
             config["trainer"]["max_steps"] = row.config()["trainer"]["max_steps"]
         assert row.departures(config) == [], path
     for each in result["comparison"]["rows"] if result else ():
-        scores = [runs[folder / name]["scores"]["test"]["miou"] for name in each["runs"]]
+        split = result["comparison"]["split"]
+        scores = [runs[folder / name]["scores"][split]["miou"] for name in each["runs"]]
         assert scores == each["scores"]["miou"]
 
 

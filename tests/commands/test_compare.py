@@ -128,7 +128,7 @@ def test_autoencoders_are_compared_by_their_error(tmp_path):
     [
         ([], 0.25),
         (["model.width=1"], 1),
-        (["experiment=own_decoders_camvid", "data=scenes"], 0.5),
+        (["experiment=own_decoders_camvid_full", "data=scenes"], 0.5),
     ],
 )
 def test_only_a_demo_is_narrowed(tiny, tmp_path, choices, width):

@@ -76,11 +76,10 @@ def held_out(run):
     return torch.stack(images) / 255, torch.stack(masks)
 
 
-def test_without_a_row_all_are_listed_but_the_replaced(capsys):
+def test_without_a_row_all_are_listed(capsys):
     run_command("reproduce", [])
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
-    replaced = {"segnet_camvid_partial", "deconvnet_camvid_partial", "decoders_camvid"}
-    assert set(ROWS) - set(lines) == replaced
+    assert set(ROWS) <= set(lines)
     assert lines["enet_camvid"][1:] == [
         "ours",
         "camvid",

@@ -27,11 +27,10 @@ def read_result(name: str) -> Result | None:
 
 
 def rows_of(section: str | None = None) -> list[Entry]:
-    """Those of a section, or of all, that no recorded row has replaced."""
     return [
         Entry(name, row, read_result(name))
         for name, row in ROWS.items()
-        if section in (None, row.section) and not (row.replaced_by and read_result(row.replaced_by))
+        if section in (None, row.section)
     ]
 
 

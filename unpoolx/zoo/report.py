@@ -21,8 +21,8 @@ def listing() -> str:
         ours = [_headline(row, result), minutes(result)] if result else [NOT_RUN, ""]
         lines.append([name, recipe, data, label(row.score), *ours, published(row, row.score)])
     return (
-        f"{_aligned(lines)}\n\nScores are on the test split; a range is that of the decoders "
-        "compared. A row's result names the machine that took those minutes.\n"
+        f"{_aligned(lines)}\n\nScores are on the test split unless marked; a range is that of the "
+        "networks compared. A row's result names the machine that took those minutes.\n"
         "To run one: unpoolx reproduce ROW data.root=DIR run_dir=DIR"
     )
 
@@ -43,7 +43,8 @@ def _headline(row: ZooRow, result: Result) -> str:
     if not row.compares:
         return shown(row.score, result["scores"][row.score])
     means = compared_means(result, row.score).values()
-    return f"{shown(row.score, min(means))} to {shown(row.score, max(means))}"
+    split = " on validation" * (result["comparison"]["split"] == "val")
+    return f"{shown(row.score, min(means))} to {shown(row.score, max(means))}{split}"
 
 
 def _figures(row: ZooRow, result: Result) -> dict[str, str]:

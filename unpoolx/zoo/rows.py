@@ -31,7 +31,6 @@ class ZooRow:
     scored: str = BEST
     samples: bool = False  # whether to score Monte Carlo sampling beside weight averaging
     ships: bool = False
-    replaced_by: str | None = None  # once that row is recorded, this one leaves the docs
 
     @property
     def overrides(self) -> list[str]:
@@ -80,6 +79,7 @@ class ZooRow:
 
 SEGNET = {"class_accuracy": 0.652, "miou": 0.556}
 BAYESIAN = {"global_accuracy": 0.869, "class_accuracy": 0.763, "miou": 0.631}
+DOUBTFUL = ", doubtful"  # an mIoU that may follow another definition: see docs/model-zoo.md
 ENET = {"class_accuracy": 0.683, "miou": 0.513}
 FIVE = "switch,zero,dense_transpose,bilinear,skip"
 EIGHT = f"{FIVE},subpixel,dysample,index"
@@ -89,7 +89,7 @@ SEGNET_DECODERS = (
     "trainer.validate_every=600 first_stage.trainer.validate_every=1200"
 )
 
-# In the order of the tables. A released name stays, so that its command goes on working.
+# In the order of the tables.
 ROWS = {
     "segnet_camvid": ZooRow(
         "camvid",
@@ -110,18 +110,12 @@ ROWS = {
         pretraining="ImageNet",
         scored=LAST,
     ),
-    "segnet_camvid_partial": ZooRow(
-        "camvid",
-        "SegNet, partial run",
-        "experiment=own_segnet_camvid_partial",
-        pretraining="ImageNet",
-        replaced_by="segnet_camvid",
-    ),
     "bayesian_segnet_camvid": ZooRow(
         "camvid",
         "Bayesian SegNet",
         "experiment=own_bayesian_segnet_camvid",
         BAYESIAN,
+        DOUBTFUL,
         pretraining="ImageNet",
         init="segnet_camvid",
         samples=True,
@@ -131,6 +125,7 @@ ROWS = {
         "Bayesian SegNet",
         "experiment=bayesian_segnet_camvid task.samples=0",
         BAYESIAN,
+        DOUBTFUL,
         by_paper=True,
         pretraining="ImageNet",
         scored=LAST,
@@ -140,8 +135,8 @@ ROWS = {
         "camvid",
         "SegNet-Basic",
         "experiment=segnet_basic_camvid",
-        {"global_accuracy": 0.828, "class_accuracy": 0.623, "miou": 0.463},
-        "; 47.7 in Table 1",
+        {"global_accuracy": 0.828, "class_accuracy": 0.623, "miou": 0.477},
+        f" in Table 1; 46.3{DOUBTFUL}",
         by_paper=True,
         scored=LAST,
     ),
@@ -180,13 +175,6 @@ ROWS = {
         " with 3,433 images",
         pretraining="ImageNet",
     ),
-    "deconvnet_camvid_partial": ZooRow(
-        "camvid",
-        "DeconvNet, partial run",
-        "experiment=own_deconvnet_camvid_partial",
-        pretraining="ImageNet",
-        replaced_by="deconvnet_camvid",
-    ),
     "fcn_camvid": ZooRow("camvid", "FCN-8s", "experiment=own_fcn_camvid", pretraining="ImageNet"),
     "segnet_table1": ZooRow(
         "table1",
@@ -212,13 +200,6 @@ ROWS = {
         f"{SEGNET_DECODERS} model.init=paper seeds=[0] learning_rates=[0.0003,0.001] split=val",
         pretraining="ImageNet",
     ),
-    "decoders_camvid": ZooRow(
-        "decoders",
-        "SegNet-Basic on CamVid at half size",
-        "experiment=own_decoders_camvid decoders=[switch,zero,transpose,nearest,bilinear] "
-        "seeds=[0,1,2]",
-        replaced_by="decoders_camvid_full",
-    ),
     "decoders_camvid_full": ZooRow(
         "decoders",
         "SegNet-Basic on CamVid at full size",
@@ -239,14 +220,6 @@ ROWS = {
         f"decoders=[{EIGHT}] {SEARCH} search_steps=200",
         data="drosophila_vnc",
         score="mean_dice",
-    ),
-    "decoders_crackforest_segnet": ZooRow(
-        "decoders",
-        "SegNet on CrackForest",
-        "experiment=own_decoders_small_set data=crackforest model=segnet model.width=0.25 "
-        f"decoders=[switch,zero,dense_transpose] {SEARCH} search_steps=200",
-        data="crackforest",
-        score="dice/crack",
     ),
     "decoders_crackforest_enet": ZooRow(
         "decoders",
