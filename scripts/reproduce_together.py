@@ -12,7 +12,6 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +83,11 @@ def _reproduce(run: RowRun, keys: dict[str, str]) -> None:
 
 
 def _train_variant(pool: Pool, run: RowRun, plan: Plan, variant: Variant) -> None:
+    name, comparison = Path(run.name), (run.folder, plan)
+
     def finish(runs: list[tuple[Variant, int | None, int]], scored: bool) -> None:
         futures = [
-            pool.submit(
-                folder_of(Path(run.name), *each), single_runs.finish, run.folder, *each, scored
-            )
+            pool.submit(folder_of(name, *each), single_runs.finish, *comparison, *each, scored)
             for each in runs
         ]
         for future in futures:
@@ -96,7 +95,8 @@ def _train_variant(pool: Pool, run: RowRun, plan: Plan, variant: Variant) -> Non
 
     if plan.rates:
         finish([plan.trial(variant, rate) for rate in plan.rates], False)
-        variant = replace(variant, rate=single_runs.best_rate(run.folder, plan, variant))
+        search = pool.submit(name / variant.title, single_runs.at_best_rate, *comparison, variant)
+        variant = search.result()
     finish([(variant, *repeat) for repeat in plan.repeats()], True)
 
 

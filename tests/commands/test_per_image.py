@@ -2,6 +2,7 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,7 +65,8 @@ def test_rows_keep_their_order_in_batches(finished_run, tmp_path):
 
 def test_empty_masks_and_names_that_a_spreadsheet_would_run():
     def row(name, right, true, predicted):
-        return per_image._row(name, {"counts": torch.tensor([right, true, predicted])}, "ab")
+        source = SimpleNamespace(class_names="ab", background_class=0)
+        return per_image._row(name, {"counts": torch.tensor([right, true, predicted])}, source)
 
     assert row("x", [9, 0], [9, 0], [9, 0])["dice/b"] is None
     assert row("x", [8, 0], [9, 0], [8, 1])["dice/b"] == 0

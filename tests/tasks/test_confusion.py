@@ -46,3 +46,29 @@ def test_an_absent_class_counts_only_if_it_is_predicted():
 def test_a_split_of_void_is_refused():
     with pytest.raises(UserError, match="void"):
         confusion_scores(torch.zeros(2, 2), ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("names", "foreground"),
+    [
+        (["background", "a", "b"], [1, 2]),
+        (["a", "b", "__Background__"], [0, 1]),
+        (["class 0", "class 1", "class 2"], [1, 2]),
+        (["road", "crack"], [1]),
+        (["cell", "BG"], [0]),
+        (["sky", "road", "car"], None),
+    ],
+)
+def test_foreground_dice_leaves_out_the_background(names, foreground):
+    truth, noise = torch.randint(len(names), (2, 500))
+    prediction = torch.where(torch.rand(500) < 0.5, truth, noise)
+    scores = confusion_scores(confusion_matrix(truth, prediction, len(names)), names)
+    f1 = foreground and metrics.f1_score(truth, prediction, labels=foreground, average="macro")
+    assert scores["foreground_dice"] == pytest.approx(f1)
+    summary = score_table(scores).splitlines()[-1]
+    assert summary.startswith(f"foreground Dice {100 * f1:.1f}%" if foreground else "mIoU")
+
+
+def test_a_model_that_finds_nothing_has_no_foreground_dice():
+    scores = confusion_scores(torch.tensor([[98, 0], [2, 0]]), ["background", "crack"])
+    assert (scores["foreground_dice"], scores["mean_dice"]) == (0, pytest.approx(98 / 198))

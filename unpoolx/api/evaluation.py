@@ -11,6 +11,7 @@ from unpoolx import data, tasks
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import typed_keys
 from unpoolx.checks import check_choice, check_flag
+from unpoolx.data.class_names import require_same_classes
 from unpoolx.data.source import SegmentationSource, Source
 from unpoolx.engine import checkpoint, per_image, run_folder
 from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
@@ -95,19 +96,5 @@ def _open_data(saved: Checkpoint, chosen: Config, typed: set[str]) -> Source:
     source = data.create(name, **given)
     if isinstance(source, SegmentationSource) and source.bands is not None:
         source.bands = checkpoint.bands_of(saved)  # read its files as the model takes them
-    ours, theirs = trained_on["class_names"], list(source.class_names)
-    if len(ours) != len(theirs):
-        raise UserError(
-            f"The checkpoint knows the {len(ours)} classes of {trained_on['name']}, but this "
-            f"{name} data has {len(theirs)}. Score it on data with its own classes, or fine-tune "
-            "it with init=."
-        )
-    folded = [[name.casefold() for name in names] for names in (ours, theirs)]
-    if folded[0] != folded[1] and sorted(folded[0]) == sorted(folded[1]):
-        raise UserError(
-            f"This {name} data has the checkpoint's classes in another order. Put its class table "
-            f"in this one: {', '.join(ours)}."
-        )
-    if folded[0] != folded[1]:
-        print(f"Warning: classes are matched by position. The checkpoint's are {', '.join(ours)}.")
+    require_same_classes(trained_on["class_names"], trained_on["name"], source.class_names, name)
     return source

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from unpoolx.comparison.records import Tallies
 from unpoolx.comparison.table import NO_TALLIES, Row
-from unpoolx.tasks.confusion import MEANS, class_scores
+from unpoolx.tasks.confusion import FOREGROUND_DICE, MEANS, class_scores, foreground_dice
 
 MIN_GROUPS = 5
 
@@ -30,7 +30,11 @@ def margin(paired: np.ndarray, left_out: np.ndarray | None = None, groups: float
 
 
 def without_each_group(
-    runs: Sequence[Tallies], score: str, groups: np.ndarray, class_names: Sequence[str]
+    runs: Sequence[Tallies],
+    score: str,
+    groups: np.ndarray,
+    class_names: Sequence[str],
+    background: int | None = None,
 ) -> np.ndarray:
     """The runs' mean score with each group left out. `groups` numbers each image's, from 0."""
 
@@ -46,6 +50,8 @@ def without_each_group(
     counts, (kind, _, name) = others("counts"), score.partition("/")
     if name:
         values = class_scores(counts)[kind][..., class_names.index(name)]
+    elif score == FOREGROUND_DICE:
+        values = foreground_dice(class_scores(counts)["dice"], background)
     elif score == "global_accuracy":
         values = counts[..., 0, :].sum(-1) / counts[..., 1, :].sum(-1)
     else:
@@ -60,6 +66,7 @@ def add_intervals(
     scores: Sequence[str],
     groups: Sequence[Hashable] | None,
     class_names: Sequence[str],
+    background: int | None = None,
 ) -> str:
     """Fills in the rows' intervals. Returns what they cover, or why there are none.
 
@@ -92,7 +99,7 @@ def add_intervals(
             continue
         values = [np.reshape(row.scores[score], (-1, row.folds)) for row in rows]
         left_out = [
-            without_each_group(runs, score, numbers, class_names)
+            without_each_group(runs, score, numbers, class_names, background)
             for runs in tallies
             if numbers is not None
         ]

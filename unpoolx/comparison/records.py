@@ -29,13 +29,15 @@ class Record:
     curve: list[tuple[int, float]] = field(default_factory=list)
     scores: dict[str, Scores] = field(default_factory=dict)  # by split
     tallies: dict[str, Tallies] = field(default_factory=dict)  # likewise
+    data: dict[str, str] = field(default_factory=dict)  # digests of the splits that it learnt from
+    scored_on: dict[str, str] = field(default_factory=dict)  # and of those that it was scored on
 
     def changes(self, config: Config) -> list[str]:
         return changes_to_result(self.config, portable(config))
 
-    def add(self, split: str, scores: Scores, samples: list[Tensors]) -> None:
-        """From what `Evaluator.score_each` returned."""
-        self.scores[split] = scores
+    def add(self, split: str, scores: Scores, samples: list[Tensors], digest: str) -> None:
+        """From what `Evaluator.score_each` returned, and the split's digest."""
+        self.scores[split], self.scored_on[split] = scores, digest
         self.tallies[split] = {
             name: [_short(sample[name].tolist()) for sample in samples] for name in samples[0]
         }

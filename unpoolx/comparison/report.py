@@ -1,5 +1,6 @@
 """From a comparison's finished runs to its tables and figures."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from unpoolx.comparison.markup import markdown_text
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import Record, has_weights
 from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings, judged
+from unpoolx.data.class_names import named_background
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.loop import Trainer
@@ -21,7 +23,7 @@ from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.training import new_trainer
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import Reports
-from unpoolx.tasks.confusion import by_class
+from unpoolx.tasks.confusion import FOREGROUND_DICE, by_class, foreground_dice
 from unpoolx.tasks.task import Scores, Task
 
 SUMMARY = "comparison"
@@ -50,22 +52,28 @@ def write_report(
         configs = {each.title: _timed_config(home, plan, each) for each in plan.variants}
         trainers = {title: new_trainer(config, world) for title, config in configs.items()}
     measured, task = costs.measure(trainers), tasks[0]
+    background = getattr(task.source, "background_class", None)
     rows = [
-        _row(plan, variant, runs, split, measured[variant.title])
+        _row(plan, variant, runs, split, measured[variant.title], background)
         for variant, runs in zip(plan.variants, done, strict=True)
     ]
-    leading = _leading_scores(done[0], split, task.monitor)
+    leading = _leading_scores(done[0], split, task.monitor, background)
     leading = [score for score in leading if all(score in row.scores for row in rows)]
     scores, source = judged(rows, task.monitor, leading), task.source
     groups = None
     if len(plan.folds) == 1 or split == "test":  # all runs are scored on the same images
         groups = source.image_groups(split) or range(len(source.split(split)))
     tallies = [[run.tallies.get(split, {}) for run in runs] for runs in done]
+    # Of two classes, foreground Dice is also a class's Dice: programs may ask by either name.
+    dices = (FOREGROUND_DICE, *(s.replace("iou/", "dice/", 1) for s in leading if s[:4] == "iou/"))
+    paired = [s for s in dict.fromkeys([*scores, *dices]) if all(s in row.scores for row in rows)]
     summary: dict[str, Any] = {
         "monitor": task.monitor,
         "higher_is_better": task.higher_is_better,
         "leading": leading,
-        "about_intervals": add_intervals(rows, tallies, scores, groups, source.class_names),
+        "about_intervals": add_intervals(
+            rows, tallies, paired, groups, source.class_names, background
+        ),
     }
     figures.save_plot(home / "scores.png", rows, task.monitor, split)
     if not rows[0].model:  # a model may pass more than its decoder takes
@@ -162,17 +170,39 @@ def _about_costs(row: Row, trainer: Trainer, is_fresh: bool) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _leading_scores(runs: list[Record], split: str, monitor: str) -> list[str]:
-    """Of two classes the rarer is the object, whose scores papers give. Then the monitored one."""
+def _leading_scores(
+    runs: list[Record], split: str, monitor: str, background: int | None
+) -> list[str]:
+    """Foreground Dice, and of two classes the object's IoU. Then the monitored score."""
     classes = [run.scores[split].get("classes", ()) for run in runs]
-    if len(classes[0]) != 2:
-        return [monitor]
-    rarer = min((1, 0), key=lambda k: sum(each[k]["pixels"] for each in classes))
-    return [f"{score}/{classes[0][rarer]['name']}" for score in ("dice", "iou")] + [monitor]
+    names = [each["name"] for each in classes[0]]
+    if len(names) != 2:
+        leading = [FOREGROUND_DICE] * (background is not None)
+    elif named_background(names) == background is not None:
+        leading = [FOREGROUND_DICE, f"iou/{names[1 - background]}"]
+    else:  # with road and crack, say, the table names the class: the rarer is the object
+        rarer = min((1, 0), key=lambda k: sum(each[k]["pixels"] for each in classes))
+        leading = [f"dice/{names[rarer]}", f"iou/{names[rarer]}"]
+    return list(dict.fromkeys([*leading, monitor]))
 
 
-def _row(plan: Plan, variant: Variant, runs: list[Record], split: str, cost: costs.Costs) -> Row:
-    scores: list[Scores] = [by_class(run.scores[split]) | run.scores[split] for run in runs]
+def _all_scores(scores: Scores, background: int | None) -> Scores:
+    """With each class's. A record without foreground Dice still has all that it is made of."""
+    dice = [each.get("dice") for each in scores.get("classes", ())]
+    known = torch.tensor([torch.nan if each is None else each for each in dice], dtype=torch.double)
+    mean = foreground_dice(known, background).item() if dice else torch.nan
+    return by_class(scores) | scores | {FOREGROUND_DICE: None if math.isnan(mean) else mean}
+
+
+def _row(
+    plan: Plan,
+    variant: Variant,
+    runs: list[Record],
+    split: str,
+    cost: costs.Costs,
+    background: int | None,
+) -> Row:
+    scores = [_all_scores(run.scores[split], background) for run in runs]
     names = [*LABELS, *by_class(scores[0])]
     names = [name for name in names if all(each.get(name) is not None for each in scores)]
     return Row(

@@ -1,8 +1,8 @@
 """Trains and scores the runs of a comparison, but for those that are done."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -12,10 +12,12 @@ from unpoolx.comparison import records
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import RECORD, Record
 from unpoolx.comparison.report import reports, write_report
+from unpoolx.comparison.same_data import LEARNT_FROM, Contents
 from unpoolx.data.source import Source
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
 from unpoolx.engine.evaluation import Evaluator
+from unpoolx.engine.held_out import leave_out_trained, stored_history, with_training_on
 from unpoolx.engine.loop import Diverged
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
@@ -37,115 +39,186 @@ def compare(
     """Returns what stopped it, or None when the tables are written."""
     first = resolved(plan.variants[0].config)
     settings = parse(TrainerSettings, "trainer", first["trainer"])
-    stop = Stop(settings.max_minutes)
     named = Path(config.run_dir).expanduser() if config.run_dir else None
     subject = "models" if plan.variants[0].model else first["model"]["name"]
     label = f"compare_{subject}_{first['data']['name']}"
 
-    @cache
-    def source_of(fold: int | None) -> Source:
-        section = first["data"] | ({} if fold is None else {"fold": fold})
-        return data.create(section["name"], **arguments(section))
-
     with join_world(settings.device) as world, holding(named, world, label) as home:
         world.on_main(reports(home).require_replaceable)
-        source = source_of(plan.folds[0])
-        split = config.split or ("test" if "test" in source.splits else "val")
-        first_tasks = [_scoring_task(variant, source) for variant in plan.variants]
-        Evaluator.of_trainer(first_tasks[0], settings, world).size(split)
-        for variant, task in zip(plan.variants, first_tasks, strict=True):
+        runner = Runner(home, plan, world, on_start)
+        for variant, task in zip(plan.variants, runner.tasks, strict=True):
             _refuse_early(variant, task)
         for run in plan.possible_runs():  # any refusal is to come before any training
             with holding(folder_of(home, *run), world):
-                run_config(home, *run)
+                runner.checked_config(*run)
 
-        runner = Runner(home, world, settings, stop, on_start, source_of)
         try:
-            plan, done = runner.run_all(plan, split, first_tasks[0].higher_is_better)
+            plan, done = runner.run_all()
         except Stopped:
             print(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
-            return stop
+            return runner.stop
+        _require_same_images(plan, done, runner.split)
         if world.is_main:  # alone, so that the times are those of one device
-            print(f"\n{write_report(home, plan, done, first_tasks, split, World(world.device))}")
+            alone = World(world.device)
+            print(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
             print(f"Tables and pictures: {home}")
     return None
 
 
-@dataclass
 class Runner:
-    home: Path
-    world: World
-    settings: TrainerSettings
-    stop: Stop
-    on_start: Callable[[], None]
-    source_of: Callable[[int | None], Source]
+    """Opens the data of every fold, and settles which images all the runs are scored on."""
 
-    def run_all(
-        self, plan: Plan, split: str, higher_is_better: bool
-    ) -> tuple[Plan, list[list[Record]]]:
+    def __init__(
+        self, home: Path, plan: Plan, world: World, on_start: Callable[[], None] = lambda: None
+    ) -> None:
+        self.home, self.plan, self.world, self.on_start = home, plan, world, on_start
+        first = resolved(plan.variants[0].config)
+        self.settings = parse(TrainerSettings, "trainer", first["trainer"])
+        self.stop = Stop(self.settings.max_minutes)
+        self.contents = {fold: Contents(_open_fold(first["data"], fold)) for fold in plan.folds}
+        folds = [each.source for each in self.contents.values()]
+        self.split: str = first["split"] or ("test" if "test" in folds[0].splits else "val")
+        self.tasks = [_scoring_task(variant, folds[0]) for variant in plan.variants]
+        Evaluator.of_trainer(self.tasks[0], self.settings, world).size(self.split)
+        _hold_out(folds, self.split, first["init"])
+        for contents in self.contents.values():  # now, so that a change from here on shows
+            for split in (*LEARNT_FROM, self.split):
+                contents.digest(split)
+
+    def run_all(self) -> tuple[Plan, list[list[Record]]]:
         """The plan with the rates that were chosen, and the records of each variant's runs."""
-        variants, repeats = list(plan.variants), plan.repeats()
+        variants, repeats = list(self.plan.variants), self.plan.repeats()
         done: list[list[Record]] = [[] for _ in variants]
         for repeat in repeats:  # first, so that a comparison that is cut short has every row
             for row, variant in enumerate(variants):
-                if plan.rates and variant.rate is None:
-                    variant = variants[row] = self._search(plan, variant, higher_is_better)
+                if self.plan.rates and variant.rate is None:
+                    variant = variants[row] = self.at_best_rate(variant)
                 title = f"Run {sum(map(len, done)) + 1} of {len(variants) * len(repeats)}"
-                done[row].append(self._finish(title, variant, *repeat, split))
-        return replace(plan, variants=variants), done
+                done[row].append(self.finish(title, variant, *repeat, scored=True))
+        return replace(self.plan, variants=variants), done
 
-    def _search(self, plan: Plan, variant: Variant, higher_is_better: bool) -> Variant:
+    def at_best_rate(self, variant: Variant) -> Variant:
         """The variant at the rate that validates best; of equals, the lowest."""
         tried = [
-            (rate, self._finish("Search", *plan.trial(variant, rate)).validation)
-            for rate in plan.rates
+            (rate, self.finish("Search", *self.plan.trial(variant, rate), scored=False).validation)
+            for rate in self.plan.rates
         ]
         scores = {rate: score for rate, score in tried if score is not None}
         if not scores:
             raise UserError(f"{variant.title} diverged at all learning_rates. Add a lower one.")
-        best = (max if higher_is_better else min)(scores, key=scores.__getitem__)
+        best = (max if self.tasks[0].higher_is_better else min)(scores, key=scores.__getitem__)
         return replace(variant, rate=best, search=tried)
 
-    def _finish(
-        self, title: str, variant: Variant, fold: int | None, seed: int, split: str | None = None
+    def checked_config(self, variant: Variant, fold: int | None, seed: int) -> DictConfig:
+        """Refuses a run that was begun with other settings, or on other data."""
+        config = run_config(self.home, variant, fold, seed)
+        folder, contents = folder_of(self.home, variant, fold, seed), self.contents[fold]
+        contents.require_same(folder)
+        _require_current_scores(folder, contents, self.split)
+        return config
+
+    def finish(
+        self, title: str, variant: Variant, fold: int | None, seed: int, scored: bool
     ) -> Record:
-        """Do what the run still lacks. Without `split` it is a trial, which may diverge."""
-        world = self.world
+        """Do what the run still lacks. Unless it is scored it is a trial, which may diverge."""
+        world, contents, split = self.world, self.contents[fold], self.split if scored else None
         with holding(folder_of(self.home, variant, fold, seed), world) as folder:
-            own = run_config(self.home, variant, fold, seed)
+            own = self.checked_config(variant, fold, seed)
             config = resolved(own)
             record = world.on_main(partial(_stored, folder, config, split))
+            if split:  # again: a run that had only its file of scores has a record now
+                _require_current_scores(folder, contents, split)
             print(f"\n{title}: {folder}{' is finished' if record else ''}")
             if record is None:
                 try:
-                    if not train(own, folder, world, self.stop, self.on_start).finished:
-                        raise Stopped
+                    self._train(own, folder, contents)
                     record = world.on_main(partial(records.summarise, folder, config))
                 except Diverged:
                     if split:
                         raise
                     print("It diverged, so this rate is left out.")
                     record = Record(records.portable(config))
+                record.data = contents.learnt_from()
                 world.on_main(partial(record.write, folder))
                 if self.stop.signalled():
                     raise Stopped
-            if split and world.on_main(partial(_wants_scoring, folder, record, split)):
-                self._score(folder, record, _scoring_task(variant, self.source_of(fold)), split)
+            if split and world.on_main(partial(_wants_scoring, folder, record, contents, split)):
+                self._score(folder, record, variant, contents, split)
         return record
 
-    def _score(self, folder: Path, record: Record, task: Task, split: str) -> None:
+    def _train(self, config: DictConfig, folder: Path, contents: Contents) -> None:
+        def on_start() -> None:
+            self.on_start()
+            contents.note_in(folder)
+
+        outcome = train(config, folder, self.world, self.stop, on_start)
+        # The run opened the data for itself, perhaps hours after this command did.
+        self.world.on_main(partial(Contents(outcome.evaluator.task.source).note_in, folder))
+        contents.require_same(folder)
+        if not outcome.finished:
+            raise Stopped
+
+    def _score(
+        self, folder: Path, record: Record, variant: Variant, contents: Contents, split: str
+    ) -> None:
         model = checkpoint.load(folder / run_folder.BEST)
         place(model, self.world, self.settings.channels_last)
+        task = _scoring_task(variant, contents.source)
         evaluator = Evaluator.of_trainer(task, self.settings, self.world)
         scores, samples = evaluator.score_each(model, split)
-        record.add(split, scores | {"step": record.best_step}, samples)
+        is_current = split not in record.scores or contents.was_scored(record, split, True)
+        scores["step"] = record.best_step
+        record.add(split, scores, samples, contents.scored_part(split))
 
         def write() -> None:
             record.write(folder)
-            if records.read_scores(folder, split) is None:
+            if not is_current or records.read_scores(folder, split) is None:
                 write_json(records.scores_file(folder, split), record.scores[split])
 
         self.world.on_main(write)
+
+
+def _open_fold(section: Config, fold: int | None) -> Source:
+    chosen = {} if fold is None else {"fold": fold}
+    return data.create(section["name"], **arguments(section) | chosen)
+
+
+def _hold_out(folds: list[Source], split: str, init: str | None) -> None:
+    """Settle which images are scored. Where the folds share a split, it is the same for each."""
+    start = stored_history(checkpoint.read(init)) if init else []
+    for source in folds:
+        history = start
+        for trained in [source] if split == "val" else folds:
+            trained.split("train")
+            history = with_training_on(trained, history)
+        leave_out_trained(source, split, history)
+        leave_out_trained(source, "val", start)
+
+
+def _require_current_scores(folder: Path, contents: Contents, split: str) -> None:
+    record = records.read(folder)
+    is_final = record and split in record.scores and not records.has_weights(folder)
+    if record and is_final and not contents.was_scored(record, split, False):
+        raise UserError(
+            f"The {split} images or their labels have changed since {folder} was scored, and its "
+            f"weights are gone. Restore the data, or delete its {RECORD} to train it again."
+        )
+
+
+def _require_same_images(plan: Plan, done: list[list[Record]], split: str) -> None:
+    """One row's first stage may have learnt some of them, or a mask was edited between two runs."""
+
+    def truth(run: Record) -> tuple[int, list[int]]:
+        scores = run.scores[split]
+        return scores["images"], [each["pixels"] for each in scores.get("classes", ())]
+
+    for variant, runs in zip(plan.variants, done, strict=True):
+        if list(map(truth, runs)) != list(map(truth, done[0])):
+            raise UserError(
+                f"{plan.variants[0].title} and {variant.title} were scored on different {split} "
+                "images or labels, so they cannot share a table. If the data has just changed, "
+                "repeat this command. If not, give all rows' first stages the same data."
+            )
 
 
 def _stored(folder: Path, config: Config, split: str | None) -> Record | None:
@@ -166,9 +239,11 @@ def _stored(folder: Path, config: Config, split: str | None) -> Record | None:
     return None
 
 
-def _wants_scoring(folder: Path, record: Record, split: str) -> bool:
+def _wants_scoring(folder: Path, record: Record, contents: Contents, split: str) -> bool:
+    if not records.has_weights(folder):
+        return False
     is_scored = split in record.tallies and records.read_scores(folder, split) is not None
-    return not is_scored and records.has_weights(folder)
+    return not (is_scored and contents.was_scored(record, split, True))
 
 
 def _scoring_task(variant: Variant, source: Source) -> Task:

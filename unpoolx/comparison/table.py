@@ -10,6 +10,7 @@ from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.markup import latex_table, markdown_table, markdown_text
 
 LABELS = {
+    "foreground_dice": "Foreground Dice",
     "miou": "mIoU",
     "mean_dice": "Mean Dice",
     "mean_precision": "Mean precision",
@@ -94,7 +95,7 @@ class Row:
 def as_cells(rows: Sequence[Row], leading: Sequence[str]) -> list[list[str]]:
     """The header and the rows, as plain text. The CSV has the scores and costs that these lack."""
     of_models = rows[0].model is not None
-    left_out = ("boundary_f1_bounds", "mean_precision", *ACCURACIES * of_models)
+    left_out = ("foreground_dice", "boundary_f1_bounds", "mean_precision", *ACCURACIES * of_models)
     usual = [score for score in _shared(rows) if score in LABELS and score not in left_out]
     scores = list(dict.fromkeys([*(score for score in leading if score not in usual), *usual]))
 

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from unpoolx.checks import check_whole
+from unpoolx.data.fingerprints import Fingerprint, digest
 from unpoolx.data.labelled import ImageSource, LabelledImages
 from unpoolx.errors import UserError
 
@@ -97,6 +98,13 @@ class ViewSource(ImageSource[Views]):
 
     def image_groups(self, split: str) -> list[int]:
         return [view.label for view in self._views_by_split[split]]
+
+    def find_fingerprints(self, split: str) -> list[Fingerprint]:
+        """A view is the same one at any size."""
+        views = (
+            (self.class_names[v.label], v.azimuth, v.elevation) for v in self._views_by_split[split]
+        )
+        return [Fingerprint("", digest(ascii(view).encode())) for view in views]
 
     def open_split(self, name: str) -> Views:
         return Views(

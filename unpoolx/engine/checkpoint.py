@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from unpoolx import models, weights
 from unpoolx.data.bands import Bands
 from unpoolx.data.source import Source
+from unpoolx.engine.held_out import TRAINED_ON, history_of, stored_history, with_training_on
 from unpoolx.errors import UserError
 from unpoolx.files import Opener, replacing
 from unpoolx.models.registry import Model
@@ -42,12 +43,18 @@ def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
             "class_colours": [[*map(int, each)] for each in getattr(source, "class_colours", ())],
             "bands": bands and bands._asdict(),
         },
+        TRAINED_ON: with_training_on(source, history_of(model)),
     } | ({"terms": vars(model)[TERMS]} if TERMS in vars(model) else {})
 
 
 def terms_of(checkpoint: Checkpoint) -> dict[str, str]:
     """The attribute in which a model carries its weights' terms on to its own checkpoints."""
     return {TERMS: checkpoint["terms"]} if "terms" in checkpoint else {}
+
+
+def inherit(model: nn.Module, checkpoint: Checkpoint) -> None:
+    """What goes with the weights: their terms, and what they were trained on."""
+    vars(model).update(terms_of(checkpoint), **{TRAINED_ON: stored_history(checkpoint)})
 
 
 def bands_of(checkpoint: Checkpoint) -> Bands | None:
@@ -165,7 +172,7 @@ def build_model(checkpoint: Checkpoint) -> Model:
         model = models.create(checkpoint["model"]["name"], **arguments)
     load_weights(model, checkpoint)
     model.class_names = list(checkpoint["data"].get("class_names", ()))
-    vars(model).update(terms_of(checkpoint))
+    inherit(model, checkpoint)
     return model.float().eval()
 
 

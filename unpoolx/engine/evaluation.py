@@ -1,4 +1,4 @@
-"""Scoring a model on a split, in float32, with every sample counted once."""
+"""Scoring a model on a split, in float32, with each sample that it has not learnt counted once."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -11,6 +11,12 @@ from torch import nn
 from unpoolx.engine import checkpoint
 from unpoolx.engine.batches import Draw, EvaluationBatches, derive_seed, to_device
 from unpoolx.engine.build import place
+from unpoolx.engine.held_out import (
+    history_of,
+    leave_out_own_training,
+    leave_out_trained,
+    with_training_on,
+)
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
@@ -32,11 +38,13 @@ class Evaluator:
     batch_size: int
     workers: int
     channels_last: bool
+    trains: bool = False  # whether the models learn from the task's training split
 
     @classmethod
     def of_trainer(cls, task: Task, settings: TrainerSettings, world: World) -> "Evaluator":
         workers = world.loader_workers(settings.workers)
-        return cls(task, world, settings.eval_batch_size, workers, settings.channels_last)
+        leave_out_own_training(task.source, "val")
+        return cls(task, world, settings.eval_batch_size, workers, settings.channels_last, True)
 
     def size(self, split: str) -> int:
         size = len(self.task.source.split(split))
@@ -56,6 +64,7 @@ class Evaluator:
     ) -> tuple[Scores, list[Tensors]]:
         """The split's scores, and each sample's own tallies, if the task makes any."""
         keep_safe_layout(model.eval())
+        about = self._hold_out(model, split)
         size = self.size(split)
         # Ranks share out whole batches, so that the rank count changes no batch and no rounding.
         batch_size = self._fitting_batch_size(split)
@@ -81,8 +90,17 @@ class Evaluator:
         for part, their_samples in self.world.gather((tallies, samples)):
             _add(total, part)
             samples = samples | their_samples
-        scores = {"split": split, "images": size} | self.task.scores(total)
+        scores = {"split": split, "images": size} | about | self.task.scores(total)
         return scores, [samples[index] for index in sorted(samples)]
+
+    def _hold_out(self, model: nn.Module, split: str) -> Scores:
+        """Returns what the scores must say of it."""
+        source, history = self.task.source, history_of(model)
+        if self.trains:
+            history = with_training_on(source, history)
+        if not leave_out_trained(source, split, history):
+            return {"held_out": False}
+        return {"left_out": len(source.left_out(split))} if source.left_out(split) else {}
 
     def _fitting_batch_size(self, split: str) -> int:
         """Large photos are loaded singly, since each worker holds two batches ready."""
@@ -123,6 +141,10 @@ class Evaluator:
             heading += f" at {scores['resolution']}"
         if "flips" in scores:
             heading += f", averaged over {scores['flips']} flips"
+        if "left_out" in scores:
+            heading += f", without {scores['left_out']} that the weights were trained on"
+        if "held_out" in scores:
+            heading += ". These are training images, so the scores are not held out."
         return "\n".join(filter(None, [heading, source.note, self.task.report(scores)]))
 
     def _place(self, batch: Tensors) -> Tensors:

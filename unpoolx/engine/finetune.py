@@ -2,7 +2,10 @@
 
 from torch import Tensor
 
-from unpoolx.engine.checkpoint import Checkpoint, terms_of
+from unpoolx.data.source import Source
+from unpoolx.engine.checkpoint import Checkpoint, inherit
+from unpoolx.engine.class_layers import matched_by_name
+from unpoolx.engine.held_out import history_of, leave_out_trained
 from unpoolx.errors import UserError
 from unpoolx.models.normalise import adapted_filters, reverses_bands
 from unpoolx.models.registry import Model
@@ -10,10 +13,18 @@ from unpoolx.models.registry import Model
 MAX_NAMED_LAYERS = 8
 
 
-def start_from(model: Model, checkpoint: Checkpoint) -> str:
-    """Copy every layer that `checkpoint` has in the same shape, and say which start afresh."""
+def start_from(model: Model, checkpoint: Checkpoint, source: Source | None = None) -> str:
+    """Copy every layer that `checkpoint` has in the same shape, and say which start afresh.
+
+    `source` is what the model is to be trained on: its classes get the weights of their namesakes.
+    """
     adapted = _adapted_first_layer(model, checkpoint)
     own, saved = model.state_dict(), checkpoint["weights"] | adapted
+    note = "".join(f" {_layer(key)} was adapted to the images' bands." for key in adapted)
+    if source is not None:
+        known = checkpoint["data"].get("class_names", ())
+        matched, about_classes = matched_by_name(model, saved, list(source.class_names), known)
+        saved, note = saved | matched, f"{note} {about_classes}".rstrip()
     misfits = [key for key in own if key not in saved or saved[key].shape != own[key].shape]
     fresh = list(dict.fromkeys(map(_layer, misfits)))
     kept = {key: saved[key] for key in own if _layer(key) not in fresh}
@@ -24,8 +35,9 @@ def start_from(model: Model, checkpoint: Checkpoint) -> str:
             f"{theirs['arguments']}; choose that model and width."
         )
     model.load_state_dict(kept, strict=False)
-    vars(model).update(terms_of(checkpoint))
-    note = "".join(f" {_layer(key)} was adapted to the images' bands." for key in adapted)
+    inherit(model, checkpoint)
+    if source is not None:  # now, and not at the first validation
+        leave_out_trained(source, "val", history_of(model))
     if not fresh:
         return f"All layers were loaded.{note}"
     named = ", ".join(fresh[:MAX_NAMED_LAYERS])

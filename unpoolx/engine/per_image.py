@@ -9,12 +9,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from unpoolx.data.source import VOID
+from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
 from unpoolx.files import Author
-from unpoolx.tasks.confusion import OVERALL, by_class, count_scores
+from unpoolx.tasks.confusion import FOREGROUND_DICE, OVERALL, by_class, count_scores
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise
 from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Scores, Tensors
@@ -37,9 +37,9 @@ def write(
     samples: list[Tensors],
 ) -> None:
     """`scores` and `samples` are what `Evaluator.score_each` returned."""
-    source, split = evaluator.task.source, scores["split"]
+    source, split = cast(Segmentation, evaluator.task).source, scores["split"]
     rows = [
-        _row(source.split(split).image_name(index), sample, source.class_names)
+        _row(source.split(split).image_name(index), sample, source)
         for index, sample in enumerate(samples)
     ]
     text = io.StringIO()
@@ -48,19 +48,21 @@ def write(
     writer.writerows(rows)
     author.write_text(table, text.getvalue())
 
-    dice = {k: row["mean_dice"] for k, row in enumerate(rows) if row["mean_dice"] is not None}
+    key = "mean_dice" if scores[FOREGROUND_DICE] is None else FOREGROUND_DICE
+    dice = {k: row[key] for k, row in enumerate(rows) if row[key] is not None}
+    label = key.replace("_dice", " Dice")
     strips = [
-        (f"{rows[k]['image']}: mean Dice {dice[k]:.3f}", _tiles(evaluator, model, split, k))
+        (f"{rows[k]['image']}: {label} {dice[k]:.3f}", _tiles(evaluator, model, split, k))
         for k in sorted(dice, key=dice.__getitem__)[:WORST]
     ]
     _save_sheet(sheet_path(table), strips, author)
 
 
-def _row(name: str, sample: Tensors, class_names: list[str]) -> Scores:
+def _row(name: str, sample: Tensors, source: SegmentationSource) -> Scores:
     name = name.encode(errors="backslashreplace").decode()  # a file's need not be valid UTF-8
     if name.startswith(tuple("=+-@\t\r")):  # a spreadsheet would run it; this is the same path
         name = f"./{name}"
-    scores = count_scores(sample["counts"], class_names)
+    scores = count_scores(sample["counts"], source.class_names, source.background_class)
     row = {"image": name} | {key: scores[key] for key in OVERALL}
     if (boundary := sample.get("boundary_f1")) is not None:
         row["boundary_f1"] = None if boundary.isnan() else boundary.item()

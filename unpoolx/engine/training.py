@@ -85,7 +85,8 @@ def train(
             done.append(stage.trainer.logger)
             if stages:
                 print("Second stage, from the first stage's weights.")
-                print(start_from(stages[0].trainer.model, checkpoint.read(stage.folder / LAST)))
+                second, trained = stages[0].trainer, checkpoint.read(stage.folder / LAST)
+                print(start_from(second.model, trained, second.task.source))
         before_writing()  # if there was nothing left to train
     return Outcome(folder, finished, last.evaluator, last.progress.best)
 
@@ -106,9 +107,8 @@ def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -
         inner = locks.enter_context(holding(folder / FIRST_STAGE, world))
         earlier = _prepare(_first_stage_config(config, inner), inner, world, locks)
         first = earlier[-1].trainer  # its weights are to fit; the trained ones will replace them
-        start_from(
-            trainer.model, checkpoint.describe(first.model, plain["task"], first.task.source)
-        )
+        untrained = checkpoint.describe(first.model, plain["task"], first.task.source)
+        start_from(trainer.model, untrained, trainer.task.source)
     return [*earlier, Stage(config, folder, trainer)]
 
 
@@ -141,7 +141,7 @@ def new_trainer(config: Config, world: World) -> Trainer:
     task = build_task(config)
     model = build_model(_expecting_input_of(start, config) if start else config, task)
     if start and not config["first_stage"]:
-        print(f"Starting from {config['init']}. {start_from(model, start)}")
+        print(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
     trainer = Trainer(config, task, model, world)
     if config["model"].get("pretrained") and not start and not config["first_stage"]:
         trainer.calibrate()

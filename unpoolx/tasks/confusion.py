@@ -1,10 +1,12 @@
 """Segmentation scores from the confusion matrix of a split, or of one image."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from unpoolx.data.class_names import find_background
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Scores
@@ -17,7 +19,10 @@ MEANS = {
     "dice": "mean_dice",
     "precision": "mean_precision",
 }
-OVERALL = (*MEANS.values(), "global_accuracy")
+FOREGROUND_DICE = "foreground_dice"
+OVERALL = (FOREGROUND_DICE, *MEANS.values(), "global_accuracy")
+
+Background = int | Literal["by name"] | None  # the class's index; None if there is none
 
 
 def confusion_matrix(truth: Tensor, prediction: Tensor, num_classes: int) -> Tensor:
@@ -34,10 +39,12 @@ def class_counts(matrix: Tensor) -> Tensor:
     return torch.stack([matrix.diag(), matrix.sum(1), matrix.sum(0)])
 
 
-def confusion_scores(matrix: Tensor, class_names: Sequence[str]) -> Scores:
+def confusion_scores(
+    matrix: Tensor, class_names: Sequence[str], background: Background = "by name"
+) -> Scores:
     if not matrix.any():
         raise UserError("Every pixel of this split is void, so there is nothing to score.")
-    return count_scores(class_counts(matrix), class_names)
+    return count_scores(class_counts(matrix), class_names, background)
 
 
 def class_scores(counts: Tensor) -> dict[str, Tensor]:
@@ -52,14 +59,27 @@ def class_scores(counts: Tensor) -> dict[str, Tensor]:
     }
 
 
-def count_scores(counts: Tensor, class_names: Sequence[str]) -> Scores:
+def foreground_dice(dice: Tensor, background: int | None) -> Tensor:
+    """From each class's Dice, in the last dimension. NaN without a background or a foreground."""
+    if background is None:
+        return torch.full_like(dice[..., 0], torch.nan)
+    return dice[..., torch.arange(dice.shape[-1]) != background].nanmean(-1)
+
+
+def count_scores(
+    counts: Tensor, class_names: Sequence[str], background: Background = "by name"
+) -> Scores:
     """A class with no pixel to score has None, and stays out of the mean."""
     each, (right, true, _) = class_scores(counts), counts.double()
+    if background == "by name":
+        background = find_background(class_names)
 
     def plain(score: Tensor) -> float | None:
         return None if score.isnan() else score.item()
 
-    return {mean: plain(each[key].nanmean()) for key, mean in MEANS.items()} | {
+    return {
+        FOREGROUND_DICE: plain(foreground_dice(each["dice"], background)),
+        **{mean: plain(each[key].nanmean()) for key, mean in MEANS.items()},
         "global_accuracy": plain(right.sum() / true.sum()),
         "classes": [
             {"name": name} | {key: plain(each[key][k]) for key in each} | {"pixels": int(n)}
@@ -83,13 +103,15 @@ def score_table(scores: Scores) -> str:
     width = max(len(name) for name, *_ in rows)
     lines = ["{:<{width}}  {:>6}  {:>10}  {:>6}  {:>11}".format(*row, width=width) for row in rows]
     means = {
+        FOREGROUND_DICE: "foreground Dice",
         "miou": "mIoU",
         "mean_dice": "mean Dice",
         "class_accuracy": "class accuracy",
         "global_accuracy": "global accuracy",
         "boundary_f1": "boundary F1",
     }
-    summary = [f"{label} {percent(scores[key])}%" for key, label in means.items() if key in scores]
+    shown = {label: scores[key] for key, label in means.items() if scores.get(key) is not None}
+    summary = [f"{label} {percent(score)}%" for label, score in shown.items()]
     if bounds := scores.get("boundary_f1_bounds"):
         summary[-1] += f" (a lower bound: too noisy to match exactly in {bounds} of the images)"
     return "\n".join([*lines, ", ".join(summary)])

@@ -24,6 +24,7 @@ from unpoolx.settings import parse, require, require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import (
+    FOREGROUND_DICE,
     MEANS,
     OVERALL,
     by_class,
@@ -107,7 +108,12 @@ class Segmentation(Task):
         if not registry.is_built_in(type(self.source)):
             for name in sorted({"train", "val"}.intersection(self.source.splits)):
                 check_split(self.source, name)
-        if self.monitor not in OVERALL:  # not sooner: eval matches classes by position
+        if self.monitor == FOREGROUND_DICE and self.source.background_class is None:
+            raise UserError(
+                f"task.monitor={FOREGROUND_DICE} needs a class that is called background. Name "
+                "one so, or use task.monitor=mean_dice."
+            )
+        if self.monitor not in OVERALL:  # not sooner: eval's data may spell the class otherwise
             self._check_monitored_class(self.monitor.partition("/")[2])
         split = self.source.split("train")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
@@ -229,7 +235,8 @@ class Segmentation(Task):
         return tallies
 
     def scores(self, tallies: Tensors) -> Scores:
-        scores = confusion_scores(tallies["confusion"], self.source.class_names)
+        names, background = self.source.class_names, self.source.background_class
+        scores = confusion_scores(tallies["confusion"], names, background)
         if self.monitor in (each := by_class(scores)):
             scores[self.monitor] = each[self.monitor] or 0.0
         if self.flips != "none":

@@ -1,12 +1,12 @@
-"""The seeded splits, and the record that keeps trained images out of later scores."""
+"""The seeded splits, and the record by which a run finds them again."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unpoolx.checks import check_whole
+from unpoolx.data.fingerprints import Fingerprint, KnownImages, as_text, from_text, name_digest
 from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.survey import Sample
 from unpoolx.errors import UserError
@@ -81,27 +81,31 @@ def _take(
     return [units[n] for n in chosen], [unit for n, unit in enumerate(units) if n not in chosen]
 
 
+def fingerprint(sample: Sample) -> Fingerprint:
+    return Fingerprint(name_digest(sample.pair.name), sample.digest, sample.perceptual_hash)
+
+
 def record(samples: Sequence[Sample]) -> str:
-    """Digests of each image's name and pixels: enough to know it again, and no file name."""
-    return " ".join(f"{_name(sample)}:{sample.digest}" for sample in samples)
-
-
-def _name(sample: Sample) -> str:
-    return _hash(sample.pair.name)[:10]
+    return as_text(map(fingerprint, samples))
 
 
 class Record:
     def __init__(self, text: str) -> None:
-        self.images = {entry: n for n, entry in enumerate(text.split())}
-        self.names = set(re.findall(r"(\w+):", text))
-        self.pixels = {digest: n for n, digest in enumerate(re.findall(r":(\w*)", text))}
+        images = from_text(text)
+        self.images = {image[:2]: n for n, image in enumerate(images)}
+        self.names = {image.name for image in images}
+        self.pixels = {image.pixels: n for n, image in enumerate(images)}
+        self.known = KnownImages(images)
 
     def has(self, sample: Sample) -> bool:
-        return record([sample]) in self.images
+        """Under the same name, and with the same pixels."""
+        return fingerprint(sample)[:2] in self.images
 
     def in_order(self, samples: list[Sample]) -> list[Sample]:
         """As the run had them, if they are all its own: a resumed run finds them by position."""
-        places = [self.images.get(record([s]), self.pixels.get(s.digest, -1)) for s in samples]
+        places = [
+            self.images.get(fingerprint(s)[:2], self.pixels.get(s.digest, -1)) for s in samples
+        ]
         order = sorted(range(len(samples)), key=places.__getitem__)
         return samples if -1 in places else [samples[n] for n in order]
 
@@ -109,19 +113,23 @@ class Record:
 def sort_again(samples: Sequence[Sample], records: dict[str, Record], findings: Findings) -> Parts:
     """Split a folder as it was split for a checkpoint. `records` has "train" first.
 
-    Images that the run never saw go under "new". Names count only if this is the run's own set,
-    since two sets may both start at 0001.png.
+    Images that the run never saw go under "new". A name alone counts only if this is the run's own
+    set, since two sets may both start at 0001.png.
     """
     same_set = any(each.has(sample) for sample in samples for each in records.values())
     parts: Parts = {split: [] for split in (*records, "new")}
     for sample in samples:
-        name = _name(sample) if same_set else None
+        image = fingerprint(sample)
         found = [split for split in reversed(records) if records[split].has(sample)]
         found += [
-            s for s, each in records.items() if sample.digest in each.pixels or name in each.names
+            split
+            for split, each in records.items()
+            if image in each.known or (same_set and image.name in each.names)
         ]
         parts[found[0] if found else "new"].append(sample)
-    if namesakes := [s.pair.image for s in parts["new"] if _name(s) in records["train"].names]:
+    trained = records["train"]
+    unsure = trained.names - trained.known.hashes.keys()  # stored without a perceptual hash
+    if namesakes := [s.pair.image for s in parts["new"] if fingerprint(s).name in unsure]:
         findings.note(
             f"Warning: these have the names of training images, but other pixels: "
             f"{some(namesakes, 3)}. If they are resized or resaved copies, scores are too high."
@@ -134,6 +142,6 @@ def warn_of_copies(
 ) -> None:
     if copies := [s.pair.image for s in samples if s.digest and s.digest in trained.pixels]:
         findings.note(
-            f"Warning: '{split}' has copies of training images, so its scores are too high: "
+            f"Warning: '{split}' has copies of training images, which its scores leave out: "
             f"{some(dict.fromkeys(copies), 3)}."
         )

@@ -10,8 +10,9 @@ from unpoolx.data.folder import snapping
 from unpoolx.data.folder.encodings import TRANSPARENT, Encodings, Key, key_of
 from unpoolx.data.folder.findings import Findings, some
 from unpoolx.data.folder.masks import BLACK, MAX_SHADES, Shade, read_labels
-from unpoolx.data.folder.survey import Sample, in_parallel
+from unpoolx.data.folder.survey import Sample
 from unpoolx.data.folder.tables import channels_of
+from unpoolx.data.parallel import in_parallel
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 

@@ -1,29 +1,24 @@
 """Opens every pair once, and keeps only a few facts about each: memory does not hold pixels."""
 
-import hashlib
-import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from unpoolx.data.bands import Look, look_at, read_joined
+from unpoolx.data.fingerprints import digest, perceptual_hash
 from unpoolx.data.folder.findings import Findings, Problem, some
 from unpoolx.data.folder.masks import Shade, ink_of, read_labels
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.images import open_image, orientation, to_rgb, turn
+from unpoolx.data.parallel import in_parallel
 from unpoolx.data.rasters import describe, is_volume, open_volume, read_page
 from unpoolx.errors import UserError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 ROTATIONS = ("upright", "stored")
 MAX_PAGES = 100_000
 SPECK = 8  # pixels
@@ -41,6 +36,7 @@ class Pages(Enum):
 class Sample:
     pair: Pair
     digest: str = ""  # of the image's pixels; empty if it cannot be read
+    perceptual_hash: str = ""
     size: tuple[int, int] = (0, 0)  # upright, width and height
     look: Look | None = None
     shades: frozenset[Shade] = frozenset()  # empty if the mask cannot be read, or is a photo
@@ -56,17 +52,6 @@ class Sample:
     @property
     def mask_orientation(self) -> int:
         return self.orientation if self.rotation == "stored" else 1
-
-
-def in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], title: str
-) -> Iterator[Result]:
-    """Results in order, with a progress bar on a terminal. Pillow decodes outside the GIL."""
-    with ThreadPool(min(8, os.cpu_count() or 1)) as pool:
-        results = pool.imap(work, items, chunksize=8)
-        yield from tqdm(
-            results, title, len(items), leave=False, file=sys.stderr, disable=None, delay=1
-        )
 
 
 def survey(
@@ -149,10 +134,11 @@ def _look_at_image(sample: Sample, pages: Pages) -> None:
         pixels = np.moveaxis(page.pixels, 2, 0)
         if sample.look.dtype == "uint8" and sample.look.channels in (1, 3):  # however it is saved
             pixels = np.broadcast_to(pixels[: sample.look.channels], (3, *pixels.shape[1:]))
-    digest = hashlib.sha256(np.ascontiguousarray(pixels).data)
     if number is not None and pixels.min() == pixels.max():  # blank slices are no copies
-        digest.update(sample.pair.name.encode(errors="replace"))
-    sample.digest, sample.size = digest.hexdigest()[:12], (pixels.shape[2], pixels.shape[1])
+        sample.digest = digest(pixels.tobytes() + sample.pair.name.encode(errors="replace"))
+    else:
+        sample.digest, sample.perceptual_hash = digest(pixels), perceptual_hash(pixels)
+    sample.size = pixels.shape[2], pixels.shape[1]
 
 
 def _inspect(pair: Pair, from_alpha: bool, pages: Pages) -> Sample:

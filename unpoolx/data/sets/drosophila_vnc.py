@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from unpoolx.data.download import Archive, obtain, require_labels
+from unpoolx.data.fingerprints import Fingerprint, digest
 from unpoolx.data.pairs import CachedPairs, FilePairs, Pair, all_present
 from unpoolx.data.roots import Layout
 from unpoolx.data.source import MaskedImages, SegmentationSource
@@ -88,6 +89,13 @@ class DrosophilaVNC(SegmentationSource):
         """A structure runs on through the sections, so each place is one group."""
         places = GRID * GRID if self.patches and split != "train" else 1
         return [place for place in range(places) for _ in SPLITS[split]]
+
+    def find_fingerprints(self, split: str) -> list[Fingerprint]:
+        """A patch has its section's."""
+        if not isinstance(patches := self.whole_split(split), Patches):
+            return super().find_fingerprints(split)
+        sections = map(patches.sections.image, range(len(patches.sections)))
+        return [Fingerprint("", digest(each.numpy())) for each in sections] * GRID * GRID
 
     def open_split(self, name: str) -> MaskedImages:
         folder = obtain(self.root, "drosophila_vnc", LAYOUT, [ARCHIVE], check_download)

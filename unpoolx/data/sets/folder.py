@@ -13,11 +13,14 @@ from torch import Tensor
 
 from unpoolx.checks import check_count, check_flag
 from unpoolx.data.bands import RGB, Bands, choose_bands, read_as
+from unpoolx.data.class_names import named_background
+from unpoolx.data.fingerprints import Fingerprint
 from unpoolx.data.folder import classes, doubts, drawings, groups, holdout, layout, reading, tables
 from unpoolx.data.folder.findings import Findings, printable, some
 from unpoolx.data.folder.holdout import Parts
 from unpoolx.data.folder.labels import Labels
 from unpoolx.data.folder.layout import SPLITS
+from unpoolx.data.folder.masks import BLACK
 from unpoolx.data.folder.options import Options
 from unpoolx.data.folder.patterns import names_files
 from unpoolx.data.folder.splits import find_splits
@@ -117,11 +120,15 @@ class UserFolder(SegmentationSource):
             self.decided["patterns"] = list(reader.chosen[:2])
         self.class_names = list(self.decided["labels"]["names"])
         self.class_colours = [tables.channels_of(c) for c in self.decided["labels"]["colours"]]
+        self.background_class = _background(Labels.from_plain(self.decided["labels"]))
         self.findings[None].stop_on_problems(sound=self)
 
-    def listing(self) -> dict[str, list[str]]:
+    def listing(self, whole: bool = False) -> dict[str, list[str]]:
         """The images of each split. A stack that is in several has its pages listed, from 0."""
-        opened = {split: [s.pair for s in part.samples] for split, part in self.parts.items()}
+        opened = {
+            split: [sample.pair for sample in (part.samples if whole else self._kept(split))]
+            for split, part in self.parts.items()
+        }
         pairs = {split: (self.pairs | opened)[split] for split in self.splits}
         homes = Counter(image for part in pairs.values() for image in {p.image for p in part})
         return {
@@ -138,12 +145,28 @@ class UserFolder(SegmentationSource):
     def image_groups(self, split: str) -> list[str | Path]:
         """Those of data.group. Otherwise only the pages of a stack go together."""
         self.split(split)
-        samples = self.parts[split].samples
+        samples = self._kept(split)
         names = groups.groups_of(samples, self.group, self.root) if self.group else None
         return [
             sample.pair.image if name is None else name
             for sample, name in zip(samples, names or [None] * len(samples), strict=True)
         ]
+
+    def find_fingerprints(self, split: str) -> list[Fingerprint]:
+        images = [holdout.fingerprint(sample) for sample in self.parts[split].samples]
+        if split != "train":
+            return images
+        # Where each split starts at 0001.png, a namesake that looks alike is another image.
+        uses = Counter(pair.name for pairs in self.pairs.values() for pair in pairs)
+        names = (s.pair.name.removesuffix(f"#{s.pair.page}") for s in self.parts[split].samples)
+        return [
+            image._replace(name="") if uses[name] > 1 else image
+            for image, name in zip(images, names, strict=True)
+        ]
+
+    def _kept(self, split: str) -> list[Sample]:
+        left_out = self.left_out(split)
+        return [s for k, s in enumerate(self.parts[split].samples) if k not in left_out]
 
     def decisions(self) -> dict[str, Any]:
         return {"root": str(self.root), **self.chosen, "decided": self.decided}
@@ -347,6 +370,14 @@ class UserFolder(SegmentationSource):
         self.printed |= dict.fromkeys(lines)
         marked = (line for line in self.printed if line.startswith("Warning: "))
         self.warnings = [line.removeprefix("Warning: ") for line in marked]
+
+
+def _background(labels: Labels) -> int | None:
+    """Of two classes with other names it is the one that is 0 or black, in whichever row."""
+    named = named_background(labels.names)
+    if named is not None or len(labels.names) != 2:
+        return named
+    return 1 if labels.lookup.get(0, labels.lookup.get(BLACK)) == 1 else 0
 
 
 def _sound_parts(parts: Parts, findings: Findings) -> Parts:

@@ -1,0 +1,67 @@
+"""Knows an image again, wherever it has been moved, without keeping its pixels or its name."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy.fft import dctn
+
+LUMA = (0.299, 0.587, 0.114)  # what JPEG keeps best
+# Of a perceptual hash's 256. Resaving or resizing changes about 5, and another scene has over 100.
+MAX_CHANGED_BITS = 24
+
+
+class Fingerprint(NamedTuple):
+    """Frames of one video look alike too, so a perceptual hash counts only beside the name."""
+
+    name: str  # a digest of it; empty where names do not tell images apart
+    pixels: str  # a digest of them
+    perceptual: str = ""
+
+
+def digest(content: bytes | np.ndarray) -> str:
+    data = content if isinstance(content, bytes) else np.ascontiguousarray(content).data
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def name_digest(name: str) -> str:
+    """`name` is in lower case, and has no extension."""
+    return digest(name.encode(errors="backslashreplace"))[:10]
+
+
+def perceptual_hash(pixels: np.ndarray) -> str:
+    """pHash of C x H x W: which of a thumbnail's lowest frequencies lie above their median."""
+    stride = max(1, min(pixels.shape[1:]) // 256)
+    thinned = np.nan_to_num(pixels[:, ::stride, ::stride].astype(np.float32), posinf=0, neginf=0)
+    grey = np.average(thinned, 0, LUMA if len(pixels) == 3 else [1.0] * len(pixels))
+    thumbnail = Image.fromarray(grey.astype(np.float32)).resize((32, 32), Image.Resampling.BILINEAR)
+    low = dctn(np.asarray(thumbnail, float))[:16, :16]
+    return np.packbits(low > np.median(low)).tobytes().hex()
+
+
+def as_text(images: Iterable[Fingerprint]) -> str:
+    return " ".join(":".join(each).removesuffix(":") for each in images)
+
+
+def from_text(text: str) -> list[Fingerprint]:
+    return [Fingerprint(*entry.split(":")) for entry in text.split()]
+
+
+class KnownImages:
+    """Holds these images under any name, and their resaved or resized copies under their own."""
+
+    def __init__(self, images: Iterable[Fingerprint]) -> None:
+        self.pixels: set[str] = set()
+        self.hashes: dict[str, set[int]] = defaultdict(set)  # by name
+        for image in images:
+            self.pixels.add(image.pixels)
+            if image.name and image.perceptual:
+                self.hashes[image.name].add(int(image.perceptual, 16))
+
+    def __contains__(self, image: Fingerprint) -> bool:
+        namesakes = self.hashes.get(image.name, ()) if image.perceptual else ()
+        changed = ((each ^ int(image.perceptual, 16)).bit_count() for each in namesakes)
+        return image.pixels in self.pixels or any(bits <= MAX_CHANGED_BITS for bits in changed)
