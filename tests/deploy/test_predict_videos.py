@@ -75,9 +75,14 @@ def test_masks_and_an_overlay_with_the_videos_own_timing(segnet, tmp_path, capsy
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_a_phones_video_is_turned_upright(segnet, tmp_path, degrees, mirrored):
     stored = scenes(2)
-    video = film(
-        tmp_path / "a.mov", stored, setup=lambda s: s.set_display_rotation(degrees, hflip=mirrored)
-    )
+    video = film(tmp_path / "a.mov", stored)
+    cos, sin = (round(65536 * f(np.radians(degrees))) for f in (np.cos, np.sin))
+    content, sign = bytearray(video.read_bytes()), -1 if mirrored else 1
+    matrix = content.rindex(b"tkhd") + 44  # of the track's header, which PyAV 17 cannot set
+    content[matrix : matrix + 20] = np.array(
+        [sign * cos, -sin, 0, sign * sin, cos], ">i4"
+    ).tobytes()
+    video.write_bytes(content)
     shown = np.rot90(stored, degrees // 90, (1, 2))[:, :, :: -1 if mirrored else 1]
     assert (unpoolx.predict(segnet, video) == classes_of(segnet, shown)).mean() > 0.99
 

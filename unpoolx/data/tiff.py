@@ -147,7 +147,8 @@ def _require_whole_header(file: tifffile.TiffFile, images: list[Any]) -> None:
         raise ValueError("pages are missing")
     stream.seek(first.offset)
     (count,) = struct.unpack(form.tagnoformat, stream.read(form.tagnosize))
-    entries = struct.iter_unpack(form.tagheaderformat, stream.read(count * form.tagsize))
+    entry = form.tagformat1 + form.tagformat2[1:]  # each starts with the byte order
+    entries = struct.iter_unpack(entry, stream.read(count * form.tagsize))
     for code, _, length, value in entries:
         (offset,) = struct.unpack(form.offsetformat, value)
         if code in _TEXT_TAGS and length > len(value) and offset + length > stream.size:
