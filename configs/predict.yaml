@@ -7,7 +7,8 @@ input: null # an image, a stack, a GeoTIFF or a video; a folder of them, or a gl
 out: predictions # a folder
 size: auto # [height, width] that the model sees; auto is as in training, null the image's own
 tile: 1536 # an image of more pixels than this squared is cut into tiles of this side
-margin: auto # pixels of context on each side of a tile; auto is an eighth of it
+margin: auto # pixels of context on each side of a tile, at least; auto is an eighth of it
+seams: false # true keeps tile and margin as given, even if the whole image would give other classes
 overlay: true
 opacity: 0.5 # of the classes in an overlay
 samples: auto # Monte Carlo passes of bayesian_segnet; auto is as in evaluation, 0 is none

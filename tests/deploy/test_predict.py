@@ -201,12 +201,12 @@ def test_mirrored_tiles_are_pooled_as_the_mirrored_image_is(lively):
         assert len(whole.unique()) > 1 and agreement(whole, tiled) > 0.995
 
 
-def test_tiles_with_enough_margin_leave_no_seams(segnet, tmp_path):
-    photo(tmp_path / "a.png", 301, 333)
+def test_tiles_leave_no_seams_unless_they_may(segnet, tmp_path):
+    photo(tmp_path / "a.png", 101, 733)
     for name, options in {
         "whole": [],
-        "tiled": ["tile=256", "margin=96"],
-        "cut": ["tile=64", "margin=0"],
+        "tiled": ["tile=64", "margin=0"],
+        "cut": ["tile=64", "margin=0", "seams=true"],
     }.items():
         predict(segnet, tmp_path / "a.png", tmp_path / name, "overlay=false", *options)
     whole, tiled, cut = (pixels(tmp_path / name / "a.png") for name in ("whole", "tiled", "cut"))
@@ -218,10 +218,10 @@ def test_a_large_size_is_tiled_too(segnet):
     model.register_forward_pre_hook(lambda _, inputs: seen.append(max(inputs[0].shape)))
     image = torch.randint(256, (3, 150, 170), dtype=torch.uint8)
     whole, tiled = (
-        inference.Predictor(model, Tiling(tile, 96), [301, 333]).segment(image)
+        inference.Predictor(model, Tiling(tile, 96), [61, 1333]).segment(image)
         for tile in (512, 256)
     )
-    assert (seen[0], max(seen[1:])) == (333, 256)
+    assert seen[0] == 1333 and max(seen[-3:]) < 600
     assert agreement(whole, tiled) > 0.995
 
 

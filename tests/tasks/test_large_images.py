@@ -31,13 +31,14 @@ def model():
     return model.eval()
 
 
-@pytest.mark.parametrize("size", [None, [50, 60], [140, 150]])
+@pytest.mark.parametrize("size", [None, [50, 60], [34, 1400]])
 def test_large_images_are_scored_as_predict_segments_them(model, size, monkeypatch):
     monkeypatch.setattr(confusion, "PIXELS_AT_ONCE", 1000)
-    scorer = evaluator([150, 200], tile=128, size=size)
+    scorer = evaluator([32, 1500], tile=128, size=size)
     scores = scorer.score(model, "val")
     scorer.pictures(model, "val")
-    assert max(count * height * width for count, _, height, width in model.seen) <= 128**2
+    strips = [shape for shape in model.seen if shape[3] > 600]  # which measure the model, once
+    assert len(strips) <= 4 and max(shape[0] for shape in model.seen) == 1
 
     split, predictor = scorer.task.source.split("val"), Predictor(model, Tiling(128, 16), size)
     predicted = torch.cat([predictor.segment(split.image(k)) for k in range(4)])

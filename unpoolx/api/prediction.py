@@ -124,6 +124,7 @@ def _check(options: Config) -> None:
     if not options["checkpoint"]:
         raise UserError("Say which model: checkpoint=FILE, a run folder, or a shipped name.")
     check_flag("overlay", options["overlay"])
+    check_flag("seams", options["seams"])
     check_amount("opacity", options["opacity"], 1)
     check_choice("flips", options["flips"], ("auto", *FLIPS))
     check_whole("seed", options["seed"], 0, MAX_SEED - 1)
@@ -160,7 +161,8 @@ def _open(options: Config) -> Painter:
     margin = options["margin"]
     if margin == "auto":
         margin = options["tile"] // 8 if isinstance(options["tile"], int) else 0
-    tiling, device = Tiling(options["tile"], margin), choose_device(options["device"])
+    tiling = Tiling(options["tile"], margin, options["seams"])
+    device = choose_device(options["device"])
     model = checkpoint.build_model(saved)
     if model.task == "generation":
         raise UserError("The generator draws from a class and a view. Use `unpoolx render`.")

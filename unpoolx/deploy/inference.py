@@ -14,7 +14,7 @@ from unpoolx.engine.world import keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
 from unpoolx.subnormals import flushing_subnormals
-from unpoolx.tasks.tiles import TiledModel, Tiling, to_bytes
+from unpoolx.tasks.tiles import Tile, TiledModel, Tiling, to_bytes
 
 
 @dataclass
@@ -38,6 +38,19 @@ class Predictor:
     @property
     def _tiled(self) -> TiledModel:
         return TiledModel(self.model, self.tiling, self.samples, self.seed, self.flips)
+
+    @full_float32()
+    def tiles(self, height: int, width: int) -> list[Tile]:
+        """For an image that is read part by part."""
+        return self._tiled.tiles(height, width)
+
+    @torch.no_grad()
+    @full_float32()
+    def segment_tile(self, image: Tensor) -> Tensor:
+        """As `segment`, for what one of `tiles` sees, which must not be cut again."""
+        if self.size is not None:
+            return self.segment(image)
+        return self._tiled.segment_whole(self._tiled.batch(image), image.shape[1:])[0].cpu()
 
     @torch.no_grad()
     @full_float32()

@@ -28,7 +28,7 @@ from unpoolx.deploy.overlay import with_palette
 from unpoolx.deploy.painter import MAIN, OVERLAYS, UNCERTAINTY
 from unpoolx.errors import UserError
 from unpoolx.files import write_error
-from unpoolx.tasks.tiles import Tile, pooling_grid
+from unpoolx.tasks.tiles import Tile
 
 MAX_TILES = 250_000  # a scene's pixels over a tile's
 CACHE_BYTES = 128 << 20  # GDAL's own default grows with the machine's memory
@@ -79,8 +79,7 @@ class Map(Job):
                     f"{self.file} is {height}x{width}, above the limit of {MAX_TILES:,} tiles. "
                     "Raise tile=, or cut it up."
                 )
-            grid = pooling_grid(predictor.model)
-            return predictor.tiling.tiles(height, width, grid, predictor.flips)
+            return predictor.tiles(height, width)
         text = (
             f"{self.file} is {height}x{width}, and size= or the model's task.size scales all of it "
             f"to {size[0]}x{size[1]}. size=null keeps its scale, and goes window by window."
@@ -102,7 +101,7 @@ class Map(Job):
             image, known = self.painter.reader.fit(page, self.file), known[rows, columns]
             planes = np.zeros((2, *known.shape), np.uint8)
             if known.any():
-                planes[:] = self.painter.predictor.segment(image)[:, rows, columns].numpy()
+                planes[:] = self.painter.predictor.segment_tile(image)[:, rows, columns].numpy()
             bands = {
                 MAIN: np.where(known, planes[:1], VOID),
                 UNCERTAINTY: np.where(known, np.minimum(planes[1:], VOID - 1), VOID),

@@ -1,4 +1,7 @@
-"""Runs a model on one image of any size, in overlapping tiles, so that its memory is bounded."""
+"""Runs a model on one image of any size, in overlapping tiles, so that its memory is bounded.
+
+The result is the whole image's: tiles grow to what the model needs, or the image is refused.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,15 +16,19 @@ from tqdm import tqdm
 
 from unpoolx.checks import check_whole
 from unpoolx.data.bands import as_floats
+from unpoolx.errors import UserError
 from unpoolx.limits import MAX_SIDE
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.decoders import Decoder
 from unpoolx.models.registry import Model
 from unpoolx.subnormals import flushing_subnormals
+from unpoolx.tasks.receptive_field import Cut, measure
 
 Window = tuple[slice, slice]  # rows and columns
+Span = tuple[slice, slice, slice]  # a tile along one axis
 
 MIN_TILE = 64
+GROWN_TILE = 3072  # the side of the largest square that a model may ask for in place of a tile
 STRIP_VALUES = 1 << 24  # scores that are enlarged at a time
 DEEPEST_STRIDE = 32  # of the segmentation networks
 # The axes of each flipped copy whose probabilities are averaged with the image's own.
@@ -41,38 +48,65 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """An image of more than `size` squared pixels is cut up. A tile's `margin` is only context."""
+    """An image of more than `size` squared pixels is cut up. A tile's `margin` is only context.
+
+    Both grow if the model needs it, unless `seams` lets the result differ from the whole image's.
+    """
 
     size: int
     margin: int
+    seams: bool = False
 
     def __post_init__(self) -> None:
         check_whole("tile", self.size, MIN_TILE, MAX_SIDE)
         check_whole(f"With tile={self.size}, margin", self.margin, 0, self.size * 3 // 8)
 
-    def tiles(self, height: int, width: int, grid: int, flips: str = "none") -> list[Tile]:
-        """Tiles start at multiples of `grid`, so their pooling windows are the whole image's.
+    def tiles(self, height: int, width: int, grid: int) -> list[Tile]:
+        """As given, for a model whose pooling windows repeat every `grid` pixels."""
+        if height * width <= self.size**2:
+            return _joined(_uncut(height), _uncut(width))
+        cut = Cut(grid, reach=0)
+        return _joined(*(_spans(side, self.size, self.margin, cut) for side in (height, width)))
 
-        A mirror image is pooled from the far edge, so with `flips` they end on that edge's grid.
-        """
-        whole = height * width <= self.size**2
-        axes = (self._spans(side, grid, whole, flips != "none") for side in (height, width))
-        return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(*axes)]
+    def fitted(self, side: int, cut: Cut | None) -> list[Span]:
+        """If the model reaches past the margin, a tile grows until half of its side is kept."""
+        if cut is None:
+            return _uncut(side)
+        size = self.size
+        if cut.reach > self.margin:
+            size = max(size, min(4 * _round_up(cut.reach, cut.grid) + cut.grid, GROWN_TILE))
+        return _spans(side, size, self.margin, cut) if cut.reach <= size * 3 // 8 else _uncut(side)
 
-    def _spans(
-        self, side: int, grid: int, whole: bool, mirrored: bool
-    ) -> list[tuple[slice, slice, slice]]:
-        margin = math.ceil(self.margin / grid) * grid
-        step = max((self.size - 2 * margin) // grid, 1) * grid
-        if whole or side <= self.size:
-            step = side
-        far_margin = margin - (-side % grid if mirrored and margin else 0)
-        spans = []
-        for start in range(0, side, step):
-            stop, first = min(start + step, side), max(start - margin, 0)
-            seen = slice(first, min(stop + far_margin, side))
-            spans.append((seen, slice(start - first, stop - first), slice(start, stop)))
-        return spans
+
+def _round_up(pixels: int, grid: int) -> int:
+    return -(-pixels // grid) * grid
+
+
+def _spans(side: int, size: int, margin: int, cut: Cut) -> list[Span]:
+    """They start on the grid, so that their pooling windows are the whole image's.
+
+    They end on the far edge's grid, from which a mirror image is pooled and a model may pad.
+    """
+    if side <= size:
+        return _uncut(side)
+    grid, reach = cut.grid, _round_up(cut.reach, cut.grid)
+    margin = max(_round_up(margin, grid), reach)
+    far_margin = max(margin - -side % grid, reach + side % grid)
+    step = max((size - margin - far_margin) // grid, 1) * grid
+    spans = []
+    for start in range(0, side, step):
+        stop, first = min(start + step, side), max(start - margin, 0)
+        seen = slice(first, min(stop + far_margin, side))
+        spans.append((seen, slice(start - first, stop - first), slice(start, stop)))
+    return spans
+
+
+def _uncut(side: int) -> list[Span]:
+    return [(slice(0, side),) * 3]
+
+
+def _joined(rows: list[Span], columns: list[Span]) -> list[Tile]:
+    return [Tile(*zip(*spans, strict=True)) for spans in product(rows, columns)]
 
 
 def pooling_grid(model: Model) -> int:
@@ -144,10 +178,42 @@ class TiledModel:
         spread = (scores[:, -1] / greatest).clamp(min=0).sqrt()
         return torch.stack([scores[:, :-1].max(1).indices.byte(), to_bytes(spread)], 1)
 
+    def tiles(self, height: int, width: int) -> list[Tile]:
+        tiling = self.tiling
+        if tiling.seams or height * width <= tiling.size**2:
+            return tiling.tiles(height, width, pooling_grid(self.model))
+
+        def spans(axis: int, side: int) -> list[Span]:
+            if self.is_sampling or side <= tiling.size:
+                return _uncut(side)
+            return tiling.fitted(side, measure(self.model, axis, side))
+
+        axes = spans(-2, height), spans(-1, width)
+        rows, columns = (max(seen.stop - seen.start for seen, *_ in each) for each in axes)
+        if rows * columns > max(tiling.size, GROWN_TILE) ** 2:
+            raise UserError(self._why_not(height, width))
+        return _joined(*axes)
+
+    def _why_not(self, height: int, width: int) -> str:
+        cause = (
+            "its result at a pixel depends on distant pixels or on the image's size, as with "
+            "global pooling, instance or group norm, attention, or a very wide receptive field"
+        )
+        if self.is_sampling:
+            cause = "it draws its dropout masks for the whole image (samples=0 draws none)"
+        side = math.ceil(math.sqrt(height * width))
+        whole = f"run it whole with tile={side}, if memory allows; or " * (side <= MAX_SIDE)
+        return (
+            f"Tiles of a {height}x{width} image would not give what {self.model.name} gives for "
+            f"all of it: {cause}. Either {whole}have it see less with size=[H,W]. In train and "
+            "eval, these keys are +task.tile and task.size. predict also takes seams=true, "
+            "which accepts the difference."
+        )
+
     def map(self, work: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
         """The planes that `work` makes of each tile, as a batch of one, joined."""
         height, width = image.shape[1:]
-        tiles = self.tiling.tiles(height, width, pooling_grid(self.model), self.flips)
+        tiles = self.tiles(height, width)
         result = image.new_empty(0)
         for seen, kept, place in tqdm(tiles, unit="tile", delay=3, leave=False, disable=None):
             planes = work(self.batch(image[:, seen[0], seen[1]]))[0]
