@@ -86,7 +86,8 @@ def test_focal_follows_its_definition_and_torchvisions(batch):
 
 @pytest.mark.parametrize("name", ["dice", "tversky", "lovasz"])
 def test_they_agree_with_segmentation_models_pytorch(name):
-    losses = pytest.importorskip("segmentation_models_pytorch.losses")
+    from segmentation_models_pytorch import losses
+
     options = {"alpha": 0.3, "beta": 0.7} if name == "tversky" else {}
     theirs = getattr(losses, f"{name.title()}Loss")("multiclass", ignore_index=VOID, **options)
     logits, target = torch.randn(2, 7, 16, 16, requires_grad=True), torch.randint(7, (2, 16, 16))
