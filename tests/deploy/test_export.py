@@ -159,6 +159,14 @@ def test_every_model_and_decoder_is_traced(small, name, more):
     assert_agrees(interface, lambda inputs: module(*inputs.values()), INPUTS[:1])
 
 
+@pytest.mark.parametrize("name", ["enet", "segnet_basic", "generator"])
+def test_the_zoo_takes_the_default_export(small, enet, name):
+    interface = Interface(enet if name == "enet" else small(name), Shape())
+    content = onnx_file.to_onnx(converted(interface), {}, "onnxruntime")
+    assert_common(content)
+    assert_agrees(interface, onnx_file.runner(content))
+
+
 @heavy
 @pytest.mark.parametrize(("name", "more"), CASES, ids=str)
 def test_one_graph_serves_every_size(small, name, more):
@@ -243,7 +251,14 @@ def test_a_model_may_take_only_round_sizes(plain, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "usual", [lambda x: x.shape[3] > 10, lambda x: x.shape[2] < 500, lambda x: x.shape[0] < 8]
+    "usual",
+    [
+        lambda x: x.shape[3] > 10,
+        lambda x: x.shape[2] < 500,
+        lambda x: x.shape[0] < 8,
+        lambda x: x.shape[2] * x.shape[3] < 1_200_000,
+        lambda x: x.shape[3] < 5 * x.shape[2],
+    ],
 )
 def test_a_branch_on_a_size_needs_fixed_sizes(plain, tmp_path, refusal, usual):
     arguments = [plain(lambda x: x if usual(x) else -x), f"out={tmp_path / 'a.pt2'}"]

@@ -5,7 +5,7 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from unpoolx.checks import check_count, check_flag
+from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.data.roots import absolute
 from unpoolx.deploy.export import AUTHOR, export
 from unpoolx.deploy.interface import Shape
@@ -14,6 +14,7 @@ from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
 from unpoolx.settings import require_size
+from unpoolx.tasks.tiles import FLIPS
 
 
 def run(config: DictConfig) -> None:
@@ -31,6 +32,10 @@ def _check(options: Config) -> tuple[Path, Shape]:
     AUTHOR.require_replaceable(out)
     check_flag("end_to_end", options["end_to_end"])
     check_flag("int8", options["int8"])
+    check_flag("resize", options["resize"])
+    check_choice("flips", options["flips"], ("auto", *FLIPS))
+    if options["samples"] not in ("auto", 0):
+        raise UserError("A file cannot hold Monte Carlo samples. Give samples=0, or leave it out.")
     check_count("max_images", options["max_images"], limit("max_images", "export"))
     if options["int8"] and out.suffix.lower() != ".onnx":
         raise UserError("int8 is for ONNX. Name a .onnx file, or leave out int8=.")

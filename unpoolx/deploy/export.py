@@ -28,6 +28,7 @@ from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.limits import limit
+from unpoolx.models.bayesian_segnet import MonteCarlo
 
 Batch = Mapping[str, Tensor]
 Item = TypeVar("Item")
@@ -37,7 +38,14 @@ LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the
 LEAST_IN_A_BATCH = 0.5  # a small one would not show in the total
 MAX_PIXELS = limit("batch_size x size", "export")  # in a batch, which the check has to run
 MAX_IMAGE_PIXELS = 1 << 20  # an image of the user's is scaled down to this
-CHECKED = ((2, (75, 101)), (1, (96, 128)), (3, (9, 6)))  # batches and sizes of generated inputs
+RESIZING = "resize images by bilinear interpolation with antialias, and scores back without it."
+CHECKED = ((2, 75, 101), (1, 96, 128), (3, 9, 6))  # batch, height and width of generated inputs
+GROWING = (  # one of these is added where the model branches
+    [(2 << k, 64, 64) for k in range(10)],
+    [(1, 64 << k, 64) for k in range(9)],
+    [(1, 64, 64 << k) for k in range(9)],
+    [(1, side, side) for side in range(64, 4097, 64)],
+)
 
 
 def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
@@ -46,14 +54,13 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         from unpoolx.deploy import onnx_file  # needs the optional packages
 
         check_choice("runtime", options["runtime"], onnx_file.RUNTIMES)
-    bands = checkpoint.bands_of(saved)
-    interface = Interface(checkpoint.build_model(saved), shape, options["end_to_end"], bands)
+    interface = _interface(saved, shape, options)
     readers, metadata = _images(interface, saved, options), _metadata(interface, saved)
     trained_size = saved["task"]["arguments"].get("size")
 
     def batches(label: str) -> Iterator[Batch]:
         for read in tqdm(readers, label, unit="image", delay=2, leave=False, disable=None):
-            yield _as_batch(interface, read(), trained_size)
+            yield _as_batch(interface, read(), None if interface.seen else trained_size)
 
     print("Tracing with torch.export, which can take a minute.", flush=True)
     traced = program.capture(interface)
@@ -81,29 +88,50 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
     for kind, values in {"takes": interface.inputs, "gives": interface.outputs}.items():
         for name, axes in values.items():
             print(f"  {kind} {name}: {' x '.join(map(str, axes))}")
-    if not is_rgb(bands):
+    if not is_rgb(interface.bands):
         image = interface.describe_image()
         divided = f" divided by {image['divide_by']}" * (image["divide_by"] != 1)
         print(f"image holds the files' values{divided}, as {image['dtype']}.")
-    if trained_size:
-        print(
-            "The model was trained on images resized to {}x{}: do the same.".format(*trained_size)
+    if interface.seen:
+        print("Like predict, it runs the model at {}x{}.".format(*interface.seen))
+    elif trained_size:
+        print("The model was trained at {}x{}: {}".format(*trained_size, RESIZING))
+    if interface.flips != "none":
+        print(f"Like predict, it averages over flips={interface.flips}.")
+
+
+def _interface(saved: Checkpoint, shape: Shape, options: Config) -> Interface:
+    """With the settings that `predict` takes from the run."""
+    model, task = checkpoint.build_model(saved), saved["task"]["arguments"]
+    samples, flips = (
+        task.get(key) if options[key] == "auto" else options[key] for key in ("samples", "flips")
+    )
+    if isinstance(model, MonteCarlo) and samples != 0:
+        raise UserError(
+            f"predict and eval average {model.name} over random dropout masks, which a file cannot "
+            "hold. samples=0 exports one pass without dropout: the same key has them use that too."
         )
+    seen = task.get("size") if options["resize"] else None
+    bands = checkpoint.bands_of(saved)
+    interface = Interface(model, shape, options["end_to_end"], bands, seen, flips or "none")
+    if options["runtime"] == "ncnn" and (interface.seen or interface.flips != "none"):
+        raise UserError(
+            "ncnn lacks the operators for this run's flips or resizing. Give flips=none and "
+            "resize=false, and do them in your program."
+        )
+    return interface
 
 
 def _generated(interface: Interface, traced: ExportedProgram) -> Sequence[Batch]:
     """Inputs that the model takes: odd, tiny, and past any size at which the trace branched."""
-    batch, rows, columns = 0, *((1, 2) if interface.end_to_end else (2, 3))
-    bounds, sizes = program.upper_bounds(traced), list(CHECKED)
-    if batch in bounds:
-        sizes.append((bounds[batch] + 1, (64, 64)))
-    if rows in bounds or columns in bounds:
-        height, width = (bounds.get(axis, 0) // 64 * 64 + 64 for axis in (rows, columns))
-        sizes.append((1, (height, width)))
+    axes, sizes = (0, 1, 2) if interface.end_to_end else (0, 2, 3), list(CHECKED)
+    for growing in GROWING:
+        places = program.past_branches(traced, [dict(zip(axes, s, strict=True)) for s in growing])
+        sizes += [growing[place] for place in sorted(places)]
     examples = (
-        interface.example(count, size, seed)
-        for seed, (count, size) in enumerate(sizes)
-        if count * size[0] * size[1] <= MAX_PIXELS
+        interface.example(count, (height, width), seed)
+        for seed, (count, height, width) in enumerate(sizes)
+        if (interface.shape.batch or count) * height * width <= MAX_PIXELS
     )
     taken = [inputs for inputs in examples if interface.takes(inputs.values())]
     return taken or [interface.example(1, program.ROUND_SIZE)]
@@ -166,8 +194,15 @@ def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
         "model_arguments": model.arguments,
         "class_names": saved["data"]["class_names"],
         "class_colours": saved["data"].get("class_colours", []),
-        "trained_size": saved["task"]["arguments"].get("size"),
+        "trained_size": (size := saved["task"]["arguments"].get("size")),
+        "flips": interface.flips,
     }
+    if size:
+        facts["resizing"] = {
+            "in_graph": bool(interface.seen),
+            "image": {"mode": "bilinear", "antialias": True},
+            "scores": {"mode": "bilinear", "antialias": False},
+        }
     if model.task != "generation":
         facts["image"] = interface.describe_image()
     names = {"model": model.name, "task": model.task, "data": saved["data"]["name"]}

@@ -4,17 +4,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unpoolx.data.bands import RGB, Bands, as_floats, full_scale
+from unpoolx.deploy.resizing import resized
 from unpoolx.errors import UserError
 from unpoolx.models.generator import TRANSFORM
 from unpoolx.models.normalise import black_and_white
 from unpoolx.models.registry import Model
 from unpoolx.ops.fused.setting import fusion
+from unpoolx.tasks.tiles import FLIPS
 
 Axes = tuple[int | str, ...]  # a name stands for a dynamic size
 Runner = Callable[[Mapping[str, Tensor]], Tensor | Sequence[Tensor]]  # of an exported file
+
+LEAST_PROBABILITY = 1e-30  # whose logarithm is finite
 
 
 @dataclass(frozen=True)
@@ -33,18 +38,28 @@ class Interface(nn.Module):
     """`model` with named inputs and outputs.
 
     `end_to_end` makes a segmentation model take a file's own values and give class indices.
+    As in `predict`, it sees each image at the size `seen`, and is averaged over `flips`.
     """
 
     def __init__(
-        self, model: Model, shape: Shape, end_to_end: bool = False, bands: Bands | None = None
+        self,
+        model: Model,
+        shape: Shape,
+        end_to_end: bool = False,
+        bands: Bands | None = None,
+        seen: Sequence[int] | None = None,
+        flips: str = "none",
     ) -> None:
         super().__init__()
         if end_to_end and model.task != "segmentation":
             raise UserError(f"end_to_end is for segmentation, not {model.name}. Leave it out.")
+        if flips != "none" and model.task != "segmentation":
+            raise UserError(f"flips is for segmentation, not {model.name}. Leave it out.")
         if shape.size and model.task == "generation":
             raise UserError("The generator's size is set in training. Leave out size=.")
         self.model, self.shape, self.end_to_end = model, shape, end_to_end
-        self.bands = bands or RGB
+        self.bands, self.flips = bands or RGB, flips
+        self.seen = tuple(seen) if seen and tuple(seen) != shape.size else None
         self.channels = self.bands.channels
         if model.task != "segmentation":
             self.channels = model.arguments["channels"]
@@ -79,8 +94,26 @@ class Interface(nn.Module):
             outputs = tuple(getattr(details, name) for name in self.outputs)
             return outputs if len(outputs) > 1 else outputs[0]
         if self.end_to_end:
-            return self.model(inputs[0].permute(0, 3, 1, 2).float() / self.scale).argmax(1).byte()
-        return self.model(*inputs)
+            return self._scores(inputs[0].permute(0, 3, 1, 2).float() / self.scale).argmax(1).byte()
+        if self.model.task == "generation":
+            return self.model(*inputs)
+        scores = self._scores(*inputs)
+        return scores if self.flips == "none" else scores.clamp(min=LEAST_PROBABILITY).log()
+
+    def _scores(self, images: Tensor) -> Tensor:
+        """Logits or, with flips, probabilities."""
+        count, size = images.shape[0], images.shape[2:]
+        if self.seen:
+            has_gaps = bool(self.model.arguments.get("band_statistics"))
+            images = resized(images, self.seen, self.bands.dtype == "uint8", has_gaps)
+        if flips := FLIPS[self.flips]:
+            # In one batch, so that the file holds the network once.
+            each = self.model(torch.cat([images, *map(images.flip, flips)])).softmax(1)
+            flipped = (each.narrow(0, k * count, count).flip(a) for k, a in enumerate(flips, 1))
+            scores = sum(flipped, each.narrow(0, 0, count)) / (len(flips) + 1)
+        else:
+            scores = self.model(images)
+        return F.interpolate(scores, size, mode="bilinear") if self.seen else scores
 
     @torch.no_grad()
     @fusion(False)
@@ -121,7 +154,7 @@ class Interface(nn.Module):
         classes = self.model.arguments["num_classes"]
         chosen = torch.randint(classes, (batch,), generator=random)
         return {
-            "identity": nn.functional.one_hot(chosen, classes).float(),
+            "identity": F.one_hot(chosen, classes).float(),
             "view": torch.rand(batch, 2, generator=random) * torch.tensor([360, 30]),
             "transform": 0.1 * torch.randn(batch, len(TRANSFORM), generator=random),
         }
@@ -131,7 +164,7 @@ def _patchwork(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     """Smooth, noisy images with one flat patch, in which all cells of a pooling window tie."""
     height, width = shape[2:]
     colours = torch.rand(*shape[:2], height // 16 + 2, width // 16 + 2, generator=random)
-    smooth = nn.functional.interpolate(colours, (height, width), mode="bilinear")
+    smooth = F.interpolate(colours, (height, width), mode="bilinear")
     images = (224 * smooth + 32 * torch.rand(shape, generator=random)).byte()
     images[..., : height // 3, : width // 2] = 255
     return images

@@ -4,8 +4,9 @@ import gc
 import io
 import json
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -16,6 +17,8 @@ from unpoolx.deploy.interface import Interface, Runner
 from unpoolx.errors import UserError
 from unpoolx.ops import torch_internals
 from unpoolx.ops.fused.setting import fusion
+
+Sizes = Mapping[int, int]  # by axis of the first input
 
 METADATA = "metadata.json"
 # A trace at an odd size assumes least. Some networks take only multiples of their stride.
@@ -46,13 +49,23 @@ def _blank(interface: Interface, size: tuple[int, int]) -> tuple[Tensor, ...]:
     return tuple(torch.zeros(shape, dtype=interface.dtype) for shape in shapes)
 
 
-def upper_bounds(program: ExportedProgram) -> dict[int, int]:
-    """For axes of the first input, the largest size that takes the branches that were traced."""
+def past_branches(program: ExportedProgram, series: Sequence[Sizes]) -> set[int]:
+    """The places in a growing series of inputs where the model leaves a branch that was traced."""
     first = program.graph_signature.user_inputs[0]
     (shape,) = (node.meta["val"].shape for node in program.graph.nodes if node.name == first)
-    ranges = {str(size): bounds.upper for size, bounds in program.range_constraints.items()}
-    bounds = {axis: float(ranges.get(str(size), "inf")) for axis, size in enumerate(shape)}
-    return {axis: int(bound) for axis, bound in bounds.items() if bound < 2**31}
+    dynamic = {axis: size.node for axis, size in enumerate(shape) if isinstance(size, torch.SymInt)}
+
+    def holds(condition: Any, sizes: Sizes) -> bool:
+        with suppress(ZeroDivisionError, TypeError):
+            return bool(condition.subs({node.expr: sizes[axis] for axis, node in dynamic.items()}))
+        return False
+
+    guards = next((node.shape_env.guards for node in dynamic.values()), [])
+    return {
+        next(place for place, sizes in enumerate(series) if not holds(condition, sizes))
+        for condition in {guard.expr for guard in guards}
+        if not holds(condition, series[-1]) and holds(condition, series[0])
+    }
 
 
 @contextmanager

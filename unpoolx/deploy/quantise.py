@@ -30,6 +30,7 @@ def to_int8(content: bytes, batches: Iterable[Mapping[str, Tensor]]) -> bytes:
                 result,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=OPERATORS,
+                nodes_to_exclude=_outside_the_network(onnx.load_from_string(content).graph),
                 per_channel=True,
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
@@ -44,6 +45,24 @@ def to_int8(content: bytes, batches: Iterable[Mapping[str, Tensor]]) -> bytes:
     del model.opset_import[:]
     model.opset_import.add(domain="", version=standard)
     return model.SerializeToString()
+
+
+def _outside_the_network(graph: onnx.GraphProto) -> list[str]:
+    """The nodes that lie between no two convolutions, such as those that resize and flip.
+
+    Sums of sizes would be clipped to their range on the calibration images.
+    """
+    convolutions = [node for node in graph.node if node.op_type.startswith("Conv")]
+    after = {node.output[0] for node in convolutions}
+    before = {node.input[0] for node in convolutions}
+    for node in graph.node:
+        if node.op_type != "Shape" and after.intersection(node.input):
+            after.update(node.output)
+    for node in reversed(graph.node):
+        if node.op_type != "Shape" and before.intersection(node.output):
+            before.update(node.input)
+    between = (after & before) | {node.output[0] for node in convolutions}
+    return [node.name for node in graph.node if node.output[0] not in between]
 
 
 def _compare_with_half_a_step(graph: onnx.GraphProto) -> None:
