@@ -48,9 +48,9 @@ def to_int8(content: bytes, batches: Iterable[Mapping[str, Tensor]]) -> bytes:
 
 
 def _outside_the_network(graph: onnx.GraphProto) -> list[str]:
-    """The nodes that lie between no two convolutions, such as those that resize and flip.
+    """The nodes that lie between no two convolutions, and sums of anything but two maps.
 
-    Sums of sizes would be clipped to their range on the calibration images.
+    They resize, flip or hold coordinates, which would be clipped to their range in calibration.
     """
     convolutions = [node for node in graph.node if node.op_type.startswith("Conv")]
     after = {node.output[0] for node in convolutions}
@@ -62,7 +62,11 @@ def _outside_the_network(graph: onnx.GraphProto) -> list[str]:
         if node.op_type != "Shape" and before.intersection(node.output):
             before.update(node.input)
     between = (after & before) | {node.output[0] for node in convolutions}
-    return [node.name for node in graph.node if node.output[0] not in between]
+    return [
+        node.name
+        for node in graph.node
+        if node.output[0] not in between or (node.op_type == "Add" and set(node.input) - after)
+    ]
 
 
 def _compare_with_half_a_step(graph: onnx.GraphProto) -> None:
