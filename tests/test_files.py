@@ -10,6 +10,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from unpoolx.deploy.stacks import _gzip
@@ -37,8 +38,8 @@ def picture(kind, **options):
     return content
 
 
-def volume(level):
-    return nibabel.Nifti1Image(np.full((2, 3, 4), level, np.uint8), np.eye(4)).to_bytes()
+def volume(level, kind=nibabel.Nifti1Image):
+    return kind(np.full((2, 3, 4), level, np.uint8), np.eye(4)).to_bytes()
 
 
 FORMATS = {
@@ -99,6 +100,24 @@ def test_readers_pass_over_a_seal_and_masks_need_no_other_file(tmp_path):
     assert gzip.decompress((tmp_path / "a.nii.gz").read_bytes()) == volume(7)
     assert len(contents(tmp_path)) == 4
     assert put(tmp_path / "a.csv", b"1,2\n").read_bytes() == b"1,2\n"
+
+
+def test_large_formats_and_videos_hold_their_seals_too(tmp_path):
+    tifffile.imwrite(big := io.BytesIO(), np.full((3, 4), 7, np.uint8), bigtiff=True)
+    assert (tifffile.imread(put(tmp_path / "a.tif", big.getvalue())) == 7).all()
+    second = put(tmp_path / "a.nii", volume(7, nibabel.Nifti2Image))
+    assert (nibabel.load(second).get_fdata() == 7).all()
+    box = put(tmp_path / "a.mp4", b"\0\0\0\x08ftyp").read_bytes()[8:]
+    assert box[:8] == len(box).to_bytes(4, "big") + b"free"
+    assert len(contents(tmp_path)) == 3
+    assert all(EVAL.wrote(path) and not Author("render").wrote(path) for path in tmp_path.iterdir())
+
+
+def test_a_redirected_output_is_written_to(tmp_path):
+    with (tmp_path / "log").open("wb") as log:
+        EVAL.require_replaceable(path := Path(f"/dev/fd/{log.fileno()}"))
+        put(path, b"scores")
+    assert contents(tmp_path) == {"log": b"scores"}
 
 
 def test_an_edit_during_the_work_is_kept(tmp_path):

@@ -1,11 +1,14 @@
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 
 from unpoolx import UserError
-from unpoolx.deploy.containers import require_whole
+from unpoolx.deploy.containers import FILE_PROPERTIES, require_whole
+
+pytestmark = pytest.mark.filterwarnings("error:The demuxer did not use")
 
 CODECS = {  # of the pictures and of the sound
     "mp4": ("libx264", "aac"),
@@ -37,7 +40,8 @@ def record(path, times=STEADY, sound=0, held=0, live=False):
         av.open(Live(raw) if live else str(path), "w", container_options=options) as file,
     ):
         video = file.add_stream(codec, 25, {"bf": "0"} if held else {})
-        video.height, video.width, video.pix_fmt = 48, 64, "yuv420p"
+        encoder = video.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = 48, 64, "yuv420p"
         audio = sound and file.add_stream(sound_codec, 48_000, bit_rate=64_000)
         packets = []
         for time, pixels in zip(times, noise, strict=True):
@@ -106,3 +110,24 @@ def test_a_header_with_a_duration_and_no_size(tmp_path):
     path.write_bytes(path.read_bytes()[: starts(path)[25]])
     with pytest.raises(UserError, match=r"ends after 1\.0 s of 2\.0"):
         require_whole(path)
+
+
+def test_a_broadcasts_size_means_nothing(tmp_path):
+    path = record(tmp_path / "a.wmv")
+    content = bytearray(path.read_bytes())
+    at = content.index(FILE_PROPERTIES)
+    content[at + 43] = 1  # 16 MiB more
+    path.write_bytes(content)
+    with pytest.raises(UserError, match="it ends after"):
+        require_whole(path)
+    content[at + 88] |= 1
+    path.write_bytes(content)
+    require_whole(path)
+
+
+def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record(tmp_path / "other.avi")
+    Path("a.mp4").write_text("ffconcat version 1.0\nfile other.avi\n")
+    with pytest.raises(UserError, match=r"a\.mp4"):
+        require_whole(Path("a.mp4"))

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 import torch
 from PIL import Image
@@ -98,11 +99,16 @@ def test_masks_read_as_the_users_and_keep_their_indices(lively, saved_as, tmp_pa
     checkpoint.write(path, saved)
     image = np.array(Image.open(root / "images/ant.png"))
     tifffile.imwrite(root / "images/stack.tif", np.stack([image, image]), photometric="rgb")
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 100, 0, -2, 900)}
+    with rasterio.open(
+        root / "images/map.tif", "w", "GTiff", 36, 24, 3, dtype="uint8", **place
+    ) as f:
+        f.write(image.transpose(2, 0, 1))
     classes = unpoolx.predict(path, image)
     assert len(np.unique(classes)) > 1
 
     out = unpoolx.predict(path, root / "images", out=tmp_path / "out", opacity=1)
-    for name in "ant.png", "stack.tif":
+    for name in "ant.png", "stack.tif", "map.tif":
         with Image.open(out / name) as mask:
             np.testing.assert_array_equal(mask, classes)
             np.testing.assert_array_equal(mask.convert("L"), 100 * classes)

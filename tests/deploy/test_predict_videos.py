@@ -22,8 +22,10 @@ def film(path, frames, codec="png", layout="rgb24", times=None, setup=None, **co
     """Lossless by default. `times` are in milliseconds."""
     faststart = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", container_options=faststart) as file:
-        stream = file.add_stream(codec, 10, {"x265-params": "log-level=none"})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], layout
+        quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
+        stream = file.add_stream(codec, 10, quiet)
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], layout
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)
         if setup:
@@ -34,6 +36,16 @@ def film(path, frames, codec="png", layout="rgb24", times=None, setup=None, **co
             frame.pts, frame.time_base = times[k] if times else 100 * k, Fraction(1, 1000)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
+    return path
+
+
+def turn(path, degrees, mirrored=False):
+    """Set a QuickTime track's matrix, anticlockwise. PyAV 17 cannot write one."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    sign, content = -1 if mirrored else 1, path.read_bytes()
+    matrix = np.rint(65536 * np.array([sign * cos, -sin, 0, sign * sin, cos])).astype(">i4")
+    at = content.rindex(b"tkhd") + 44
+    path.write_bytes(content[:at] + matrix.tobytes() + content[at + matrix.nbytes :])
     return path
 
 
@@ -75,14 +87,7 @@ def test_masks_and_an_overlay_with_the_videos_own_timing(segnet, tmp_path, capsy
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_a_phones_video_is_turned_upright(segnet, tmp_path, degrees, mirrored):
     stored = scenes(2)
-    video = film(tmp_path / "a.mov", stored)
-    cos, sin = (round(65536 * f(np.radians(degrees))) for f in (np.cos, np.sin))
-    content, sign = bytearray(video.read_bytes()), -1 if mirrored else 1
-    matrix = content.rindex(b"tkhd") + 44  # of the track's header, which PyAV 17 cannot set
-    content[matrix : matrix + 20] = np.array(
-        [sign * cos, -sin, 0, sign * sin, cos], ">i4"
-    ).tobytes()
-    video.write_bytes(content)
+    video = turn(film(tmp_path / "a.mov", stored), degrees, mirrored)
     shown = np.rot90(stored, degrees // 90, (1, 2))[:, :, :: -1 if mirrored else 1]
     assert (unpoolx.predict(segnet, video) == classes_of(segnet, shown)).mean() > 0.99
 
@@ -168,6 +173,17 @@ def test_a_second_run_that_fails_leaves_the_first_whole(segnet, tmp_path, capsys
         assert contents(out) == before
 
 
+def test_a_corrected_frame_stops_all_writing(segnet, tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    out = unpoolx.predict(segnet, film(clips / "b.mov", scenes()), out=tmp_path / "out")
+    Image.new("L", (35, 21)).save(out / "b/000002.png")
+    before = contents(out)
+    film(clips / "a.mov", scenes())
+    with pytest.raises(UserError, match=r"000002\.png would replace"):
+        unpoolx.predict(segnet, clips, out=out)
+    assert contents(out) == before
+
+
 def test_a_clip_of_the_same_stem_leaves_the_others_masks(segnet, tmp_path):
     first, out = film(tmp_path / "a.mov", scenes(3)), tmp_path / "out"
     before = contents(unpoolx.predict(segnet, first, out=out))
@@ -182,9 +198,8 @@ def test_a_title_that_is_not_utf8_and_oblong_pixels(segnet, tmp_path):
     def setup(stream):
         stream.metadata["handler_name"] = "cafe"
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
-        stream.set_display_rotation(90)
 
-    video = film(tmp_path / "a.mov", scenes(2), setup=setup)
+    video = turn(film(tmp_path / "a.mov", scenes(2), setup=setup), 90)
     assert b"cafe" in video.read_bytes()
     video.write_bytes(video.read_bytes().replace(b"cafe", "café".encode("latin-1")))
     out = unpoolx.predict(segnet, video, out=tmp_path / "out")

@@ -43,7 +43,9 @@ def require_whole(path: Path) -> None:
     """It reads the packets and decodes none, so it takes a small part of a prediction's time."""
     if not path.is_file():  # a pipe can be read only once
         return
-    with opened(path, flv_full_metadata="1") as (source, stream):
+    with naming_faults(path), path.open("rb") as file:
+        options = {"flv_full_metadata": "1"} if file.read(3) == b"FLV" else {}  # for its size
+    with opened(path, **options) as (source, stream):
         kind, size = source.format.name.partition(",")[0], path.stat().st_size
         stated = _stated_size(path, kind, source)
         if stated and size < stated:

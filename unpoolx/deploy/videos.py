@@ -110,11 +110,11 @@ class Video(Job):
             nonlocal last
             size = (picture.width + picture.width % 2, picture.height + picture.height % 2)
             if last < 0:
-                stream.width, stream.height = size
+                codec.width, codec.height = size
             picture = ImageOps.expand(
                 picture, (0, 0, picture.width % 2, picture.height % 2), "white"
             )
-            picture = ImageOps.pad(picture, (stream.width, stream.height))  # if the size changes
+            picture = ImageOps.pad(picture, (codec.width, codec.height))  # if the size changes
             frame = av.VideoFrame.from_ndarray(np.asarray(picture)).reformat(
                 format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
             )
