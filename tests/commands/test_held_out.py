@@ -13,6 +13,7 @@ from PIL import Image
 import unpoolx
 from tests.data.mask_folders import build, photo, put, truth
 from unpoolx import UserError, data, registry
+from unpoolx.data.fingerprints import Fingerprint, KnownImages, from_text, perceptual_hash
 from unpoolx.engine import held_out
 
 MODEL = {"name": "segnet_basic", "width": 0.125}
@@ -86,6 +87,17 @@ def test_a_renamed_copy_and_a_resaved_one_are_known_but_a_namesake_is_scored(run
     assert (scores["left_out"], pixels(scores)) == (2, pixels_of(2, 5))
 
 
+def test_a_fixed_cameras_namesakes_are_other_images():
+    def frames(seed):
+        scenes = photo(0) / 2 + np.random.default_rng(seed).normal(0, 4, (20, 24, 36, 3))
+        hashes = (perceptual_hash(each.transpose(2, 0, 1)) for each in scenes)
+        return [Fingerprint(f"{k}", f"{seed}-{k}", each) for k, each in enumerate(hashes)]
+
+    trained, later = frames(1), frames(2)
+    assert sum(new in KnownImages([old]) for old, new in zip(trained, later, strict=True)) > 15
+    assert sum(new in KnownImages(trained) for new in later) <= 1
+
+
 def test_a_split_of_training_images_alone_is_refused(run, tmp_path):
     with pytest.raises(UserError, match="trained on all 2 images of the val split"):
         evaluate(run, data={"root": str(folder(tmp_path, val=[0, 1]))})
@@ -100,6 +112,9 @@ def test_validation_leaves_out_the_users_own_copies(tmp_path):
     outcome = train(tmp_path / "run", folder(tmp_path / "data", train=[0, 1], val=[1, 2]))
     assert pixels(outcome.scores) == pixels(evaluate(outcome.best)) == pixels_of(2)
     assert json.loads((tmp_path / "run/splits.json").read_text())["val"] == ["val/images/2.png"]
+    source = data.create("folder", root=str(tmp_path / "data"))
+    held_out.leave_out_own_training(source, "val")
+    assert len(source.image_groups("val")) == 1
 
 
 def test_fine_tuned_weights_remember_every_run_before_them(run, tmp_path):
@@ -146,7 +161,7 @@ def test_a_checkpoint_without_a_history_knows_its_own_folder(run, tmp_path):
     assert pixels(evaluate(tmp_path / "old.pt", data={"root": str(root)})) == pixels_of(5)
 
 
-def test_a_users_own_set_is_held_to_the_same_rule(tmp_path, own_parts):
+def test_a_users_own_set_is_held_to_the_same_rule(tmp_path, own_parts, refusal):
     class Numbered(data.MaskedImages):
         def __init__(self, numbers):
             self.numbers = numbers
@@ -170,10 +185,21 @@ def test_a_users_own_set_is_held_to_the_same_rule(tmp_path, own_parts):
         def open_split(self, name):
             return Numbered(self.val if name == "val" else [0, 1])
 
-    outcome = train(tmp_path, None, data="numbered")
+    outcome = train(tmp_path / "run", None, data="numbered")
     assert pixels(outcome.scores) == pixels_of(2)
     assert pixels(evaluate(outcome.best, data={"val": [0, 3]})) == pixels_of(3)
     assert evaluate(outcome.best, data={"val": [0]})["held_out"] is False
+    keys = "data=numbered", "data.val=[0]", f"run_dir={tmp_path / 'table'}"
+    assert "val split are training images" in refusal("compare", *keys)
+
+
+@pytest.mark.parametrize("name", ["enet_camvid", "segnet_basic_camvid"])
+def test_shipped_weights_know_camvids_training_images(real_data, name):
+    camvid = data.create("camvid", root=str(real_data / "camvid_original"))
+    (entry,) = held_out.history_of(unpoolx.load(name))
+    known = KnownImages(from_text(entry["images"]))
+    assert all(image in known for image in camvid.fingerprints("train"))
+    assert not any(image in known for image in camvid.fingerprints("test"))
 
 
 @pytest.mark.parametrize("has_fingerprints", [True, False])

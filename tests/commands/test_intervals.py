@@ -117,15 +117,16 @@ def test_where_seeds_agree_a_mean_over_images_has_the_paired_t_interval():
     assert rows[0].intervals["mse"]["b"] == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize("score", ["miou", "mean_dice", "global_accuracy", "dice/object"])
+@pytest.mark.parametrize(
+    "score", ["miou", "mean_dice", "foreground_dice", "global_accuracy", "dice/object"]
+)
 def test_a_score_without_a_group_is_that_of_the_other_images(score):
     counts = simulate(np.random.default_rng(0), 1, 0, 0.3, 0)[0, 0, 0, :6]
     groups = np.array([0, 1, 1, 2, 0, 2])
     others = [count_scores(torch.tensor(counts[groups != k].sum(0)), CLASSES) for k in range(3)]
     expected = [(each | by_class(each))[score] for each in others]
-    assert without_each_group([{"counts": counts}], score, groups, CLASSES) == pytest.approx(
-        expected
-    )
+    found = without_each_group([{"counts": counts}], score, groups, CLASSES, background=0)
+    assert found == pytest.approx(expected)
 
 
 def test_an_image_without_a_boundary_stays_out_of_its_mean():

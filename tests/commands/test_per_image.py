@@ -117,7 +117,8 @@ def test_mistakes(finished_run, tiny, refusal, tmp_path):
         assert message in refusal("eval", f"checkpoint={finished_run}", key)
     same = [f"{key}={tmp_path / 'a.csv'}" for key in ("out", "per_image")]
     assert "per_image= writes" in refusal("eval", f"checkpoint={finished_run}", *same)
-    for monitor, message in {"dice/raod": "Did you mean 'road'", "dice": "mean_dice"}.items():
+    monitors = {"dice/raod": "Did you mean 'road'", "dice": "mean_dice"}
+    for monitor, message in (monitors | {"foreground_dice": "is called background"}).items():
         assert message in refusal("train", *tiny, f"run_dir={tmp_path}", f"task.monitor={monitor}")
 
 

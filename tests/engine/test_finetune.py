@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import unpoolx
+from tests.data.mask_folders import build
 from unpoolx import UserError, registry
 from unpoolx.data.class_names import match_classes
 from unpoolx.engine import finetune
@@ -55,6 +56,25 @@ def test_each_name_keeps_its_logits(name, arguments, names):
         torch.testing.assert_close(new[each], old[each])
     assert ("afresh: fox" in said) == ("fox" in names)
     assert not any(torch.allclose(new.get("fox", IMAGE[0, 0]), each) for each in old.values())
+
+
+def test_a_few_names_in_common_do_not_keep_another_tasks_classifier():
+    old, new, said = logits_by_name("enet", ["cat", "table", "chair"], width=0.25)
+    assert "Replaced" in said and not torch.allclose(new["cat"], old["cat"])
+
+
+def test_training_with_init_matches_by_name(tmp_path):
+    def train(name, table, **keys):
+        data = {"name": "folder", "root": str(build(tmp_path / name, table=table))}
+        trainer = {"max_steps": 1, "batch_size": 2, "workers": 0, "device": "cpu"}
+        run_dir = str(tmp_path / f"run_{name}")
+        return unpoolx.train(model="linear", data=data, trainer=trainer, run_dir=run_dir, **keys)
+
+    unpoolx.register("model", "linear")(lambda num_classes: nn.Conv2d(3, num_classes, 1))
+    first = train("first", "a\nb\nc").best
+    second = train("second", "c\na\nb", init=str(first), optim={"lr": 1e-12}).best
+    old, new = (unpoolx.load(each)(IMAGE) for each in (first, second))
+    torch.testing.assert_close(new, old[:, [2, 0, 1]])
 
 
 def test_layers_between_classes_move_in_both_directions():

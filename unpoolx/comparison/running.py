@@ -12,12 +12,12 @@ from unpoolx.comparison import records
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import RECORD, Record
 from unpoolx.comparison.report import reports, write_report
-from unpoolx.comparison.same_data import LEARNT_FROM, Contents
+from unpoolx.comparison.same_data import LEARNT_FROM, Contents, weights_digest
 from unpoolx.data.source import Source
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.held_out import leave_out_trained, stored_history, with_training_on
+from unpoolx.engine.held_out import History, leave_out_trained, stored_history, with_training_on
 from unpoolx.engine.loop import Diverged
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
@@ -75,12 +75,14 @@ class Runner:
         first = resolved(plan.variants[0].config)
         self.settings = parse(TrainerSettings, "trainer", first["trainer"])
         self.stop = Stop(self.settings.max_minutes)
-        self.contents = {fold: Contents(_open_fold(first["data"], fold)) for fold in plan.folds}
-        folds = [each.source for each in self.contents.values()]
+        folds = [_open_fold(first["data"], fold) for fold in plan.folds]
+        start = checkpoint.read(first["init"]) if first["init"] else None
+        init = weights_digest(start) if start else ""
+        self.contents = {k: Contents(fold, init) for k, fold in zip(plan.folds, folds, strict=True)}
         self.split: str = first["split"] or ("test" if "test" in folds[0].splits else "val")
         self.tasks = [_scoring_task(variant, folds[0]) for variant in plan.variants]
         Evaluator.of_trainer(self.tasks[0], self.settings, world).size(self.split)
-        _hold_out(folds, self.split, first["init"])
+        _hold_out(folds, self.split, stored_history(start) if start else [])
         for contents in self.contents.values():  # now, so that a change from here on shows
             for split in (*LEARNT_FROM, self.split):
                 contents.digest(split)
@@ -153,7 +155,8 @@ class Runner:
 
         outcome = train(config, folder, self.world, self.stop, on_start)
         # The run opened the data for itself, perhaps hours after this command did.
-        self.world.on_main(partial(Contents(outcome.evaluator.task.source).note_in, folder))
+        learnt = Contents(outcome.evaluator.task.source, contents.init)
+        self.world.on_main(partial(learnt.note_in, folder))
         contents.require_same(folder)
         if not outcome.finished:
             raise Stopped
@@ -183,15 +186,18 @@ def _open_fold(section: Config, fold: int | None) -> Source:
     return data.create(section["name"], **arguments(section) | chosen)
 
 
-def _hold_out(folds: list[Source], split: str, init: str | None) -> None:
+def _hold_out(folds: list[Source], split: str, start: History) -> None:
     """Settle which images are scored. Where the folds share a split, it is the same for each."""
-    start = stored_history(checkpoint.read(init)) if init else []
     for source in folds:
         history = start
         for trained in [source] if split == "val" else folds:
             trained.split("train")
             history = with_training_on(trained, history)
-        leave_out_trained(source, split, history)
+        if not leave_out_trained(source, split, history) and split != "train":
+            raise UserError(
+                f"All images of {source.name}'s {split} split are training images. Hold out "
+                "others, or set split=train to compare how well the rows fit these."
+            )
         leave_out_trained(source, "val", start)
 
 

@@ -25,6 +25,7 @@ class Contents:
     """What the data holds now. Each split is read once."""
 
     source: Source
+    init: str = ""  # a digest of the weights that the runs start from
     _digests: dict[str, str] = field(default_factory=dict)
     _pixels: dict[str, Any] = field(default_factory=dict)  # each class's count
 
@@ -47,7 +48,7 @@ class Contents:
         return digest(f"{self.digest(split)}{sorted(self.source.left_out(split))}".encode())
 
     def learnt_from(self) -> dict[str, str]:
-        return {split: self.digest(split) for split in LEARNT_FROM}
+        return {split: self.digest(split) for split in LEARNT_FROM} | {"init": self.init}
 
     def note_in(self, folder: Path) -> None:
         write_json(folder / DIGESTS, self.learnt_from())
@@ -56,6 +57,11 @@ class Contents:
         """Refuse a run, begun or finished, that has learnt from other data."""
         record = records.read(folder)
         stored = (record and record.data) or _noted(folder)
+        if stored.get("init", self.init) != self.init:
+            raise UserError(
+                f"{folder} began from other weights than init= holds now, so it cannot share a "
+                "table with new runs. Restore that checkpoint, or name another run_dir."
+            )
         for split, adjective in LEARNT_FROM.items():
             if stored:
                 is_same = stored[split] == self.digest(split)
@@ -106,6 +112,10 @@ class Contents:
             self._pixels[split] = sum(mask.bincount(minlength=VOID + 1) for mask in masks)
         now = zip(self.source.class_names, self._pixels[split].tolist(), strict=False)
         return [(each["name"], each["pixels"]) for each in scores["classes"]] == list(now)
+
+
+def weights_digest(saved: checkpoint.Checkpoint) -> str:
+    return digest("".join(digest(t.double().numpy()) for t in saved["weights"].values()).encode())
 
 
 def _noted(folder: Path) -> dict[str, str]:

@@ -3,6 +3,9 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
+from math import inf
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +13,7 @@ from PIL import Image
 from scipy.fft import dctn
 
 LUMA = (0.299, 0.587, 0.114)  # what JPEG keeps best
-# Of a perceptual hash's 256. Resaving or resizing changes about 5, and another scene has over 100.
+# Of a perceptual hash's 256. Resaving or resizing changes up to 12; another scene has about 120.
 MAX_CHANGED_BITS = 24
 
 
@@ -62,6 +65,14 @@ class KnownImages:
                 self.hashes[image.name].add(int(image.perceptual, 16))
 
     def __contains__(self, image: Fingerprint) -> bool:
-        namesakes = self.hashes.get(image.name, ()) if image.perceptual else ()
-        changed = ((each ^ int(image.perceptual, 16)).bit_count() for each in namesakes)
-        return image.pixels in self.pixels or any(bits <= MAX_CHANGED_BITS for bits in changed)
+        if image.pixels in self.pixels:
+            return True
+        if not image.perceptual or image.name not in self.hashes:
+            return False
+
+        def distance(name: str) -> int:
+            return min((each ^ int(image.perceptual, 16)).bit_count() for each in self.hashes[name])
+
+        # All of a fixed camera's images are alike, so a copy must stand out among the others.
+        others = [distance(name) for name in islice(self.hashes, 100) if name != image.name]
+        return distance(image.name) < min(MAX_CHANGED_BITS, median(others or [inf]) / 2)

@@ -14,6 +14,7 @@ from unpoolx.engine.build import Config, build_model, build_task, merged, resolv
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
+from unpoolx.engine.held_out import leave_out_own_training
 from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
@@ -196,6 +197,8 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         f"Data: {source.name}, {trainer.task.training_size()} training and "
         f"{trainer.evaluator.size('val')} validation samples.{made_up if source.generated else ''}",
         source.note,
+        "The validation images are training images, so their scores are not held out."
+        * (not leave_out_own_training(source, "val")),
         f"Training: {trainer.steps} steps, {batch}, in {precision} on {world.device} "
         f"({ops.backend(world.device.type)} ops, {threads_in_use()})",
         f"Resuming {folder} at step {step}" if step else f"Writing to {folder}",
