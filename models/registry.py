@@ -9,6 +9,9 @@ from torch import nn
 
 from unpoolx import registry
 from unpoolx.errors import UserError
+from unpoolx.models.adapter import Adapter, adapt
+from unpoolx.models.bounds import bound_input
+from unpoolx.models.decoders import Decoder
 from unpoolx.models.normalise import BandStatistics, count_bands, normalise_input
 from unpoolx.models.pretrained import VGGWeights
 
@@ -37,6 +40,7 @@ def create(
     *,
     pretrained: str | os.PathLike[str] | Literal[False] | None = None,
     band_statistics: BandStatistics | None = None,
+    forward_adapter: Adapter | None = None,
     **arguments: Any,
 ) -> Model:
     """Build a freshly initialised model. Arguments left out take the paper's values.
@@ -46,6 +50,7 @@ def create(
     `create(model.name, **model.arguments)` reads nothing.
 
     With `band_statistics`, the model takes images of those bands and normalises them itself.
+    `forward_adapter` is what training found that a user's model needs; see `adapter.py`.
     """
     weights, taken = None, registry.keywords("model", name)
     if "pretrained" in taken:  # a user's model with an argument of that name
@@ -69,13 +74,27 @@ def create(
         raise UserError(f"The model {name} must be an nn.Module, not a {type(model).__name__}.")
     if band_statistics is not None:
         normalise_input(model, band_statistics, arguments.get("in_channels", 3))
+        bound_input(model, band_statistics)
         arguments["band_statistics"] = band_statistics
     facts = {"name": name, "arguments": arguments | getattr(model, "decided", {})}
     vars(model).update(facts, task=getattr(model, "task", Model.task))  # any nn.Module will do
     model = cast(Model, model)
+    add_adapter(model, forward_adapter)
     if weights is not None:
         weights.load_into(model)
     return model
+
+
+def add_adapter(model: Model, adapter: Adapter | None) -> None:
+    """It goes into the model's arguments, and so into its checkpoints."""
+    if adapter is not None:
+        adapt(model, **adapter)
+        model.arguments["forward_adapter"] = adapter
+
+
+def has_users_parts(model: Model) -> bool:
+    decoders = [type(each) for each in model.modules() if isinstance(each, Decoder)]
+    return not all(map(registry.is_built_in, [registry.lookup("model", model.name), *decoders]))
 
 
 def _band_arguments(name: str, taken: Mapping[str, Any], bands: int) -> dict[str, int]:

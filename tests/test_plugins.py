@@ -202,8 +202,10 @@ def test_spawned_workers_get_the_sets_of_a_file_and_of_a_notebook(plug, cells):
 
 
 def test_parts_train_under_torchrun_as_they_do_alone(plug, cells):
-    plug(small=MODEL, parts=DATA, smoothed=LOSS)
-    arguments = [*COMMANDS[3][1:], *SHORT, "optim=sgd"]
+    """Weight decay must leave the head that is never called as it is, there too."""
+    spare = MODEL.replace("self.pool = ", "self.spare = nn.Linear(2, 2)\n        self.pool = ")
+    plug(small=spare, parts=DATA, smoothed=LOSS)
+    arguments = [*COMMANDS[3][1:], *SHORT, "optim=sgd", "optim.weight_decay=0.5"]
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     python(*torchrun, "--nproc-per-node=2", "-m", "unpoolx", "train", *arguments)
     run_command("train", [*arguments, "run_dir=alone"])

@@ -11,7 +11,7 @@ def blocks():
 
 
 def test_image_and_mask_move_together():
-    augment = Augmentation(scale=[0.6, 2.0], crop=[36, 44], flip=True)
+    augment = Augmentation(scale=[0.6, 2.0], crop=[36, 44], flip=True, padding="black")
     padded = 0
     for _ in range(30):
         original = blocks()

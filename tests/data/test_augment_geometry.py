@@ -5,8 +5,9 @@ import pytest
 import torch
 from scipy import ndimage
 
-from unpoolx.data.augment import Augmentation, rotated
+from unpoolx.data.augment import Augmentation
 from unpoolx.data.source import VOID
+from unpoolx.data.windows import rotated, window
 from unpoolx.errors import UserError
 
 
@@ -20,22 +21,51 @@ def pair(height=31, width=44):
 def test_rotation_is_scipys(degrees, floats):
     image, mask = pair()
     image = image[:2] * 100.25 if floats else image
-    ours, labels = rotated(image, mask, [slice(None)] * 2, (15, 21.5), degrees)
+    turn = [slice(None)] * 2, (15, 21.5), degrees
+    ours, labels = rotated(image, mask, *turn)
     options = {"angle": degrees, "axes": (-1, -2), "reshape": False}
     expected = ndimage.rotate(mask, order=0, mode="grid-constant", cval=VOID, **options)
     assert np.array_equal(labels, expected)
-    expected = ndimage.rotate(image.double(), order=1, mode="nearest", **options)
-    scored = labels != VOID
+    expected = ndimage.rotate(image.double(), order=1, mode="reflect", **options)
     assert ours.dtype == image.dtype
-    assert (ours - torch.tensor(expected))[:, scored].abs().max() < 0.51
-    assert (ours.isnan() if floats else ours == 0)[:, ~scored].all()
+    assert (ours - torch.tensor(expected)).abs().max() < 0.51
+    black, scored = rotated(image, mask, *turn, "black")[0], labels != VOID
+    assert torch.equal(black[:, scored], ours[:, scored])
+    assert (black.isnan() if floats else black == 0)[:, ~scored].all()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 3)])
+def test_past_its_edges_an_image_is_numpys_symmetric_padding(size):
+    (image, mask), edges = pair(*size), [(7, 12), (2, 9)]
+    ours, labels = window(image, mask, (-7, -2), (size[0] + 19, size[1] + 11))
+    assert np.array_equal(ours, np.pad(image, [(0, 0), *edges], "symmetric"))
+    assert np.array_equal(labels, np.pad(mask, edges, constant_values=VOID))
+
+
+@pytest.mark.parametrize(
+    "keys", [{"crop": [96, 96]}, {"crop": [32, 44], "scale": [0.4, 0.5]}, {"rotate": 180}]
+)
+def test_padding_leaves_the_brightness_and_contrast_as_they_are(keys):
+    image, mask = 200 + torch.arange(44).byte().expand(3, 31, 44), pair()[1]
+    results = [Augmentation(**keys)(image, mask) for _ in range(8)]
+    assert any(VOID in labels for _, labels in results)
+    for ours, _ in results:
+        assert abs(ours.float().mean() - 221.5) < 3 and 8 < ours.float().std() < 14
+
+
+@pytest.mark.parametrize("keys", [{"crop": [8, 8]}, {"crop": [8, 8], "rotate": 90}, {"rotate": 45}])
+def test_a_crop_holds_a_scored_pixel(keys):
+    mask = torch.full((100, 120), VOID, dtype=torch.uint8)
+    mask[0, 0], mask[99, 119] = 0, 1
+    seen = [Augmentation(**keys)(mask[None], mask)[1].min().item() for _ in range(40)]
+    assert set(seen) == {0, 1}
 
 
 def test_a_crop_is_that_part_of_the_turned_image_and_has_no_empty_corners():
     image, mask = pair(64, 80)
-    rows, columns = window = slice(20, 40), slice(30, 54)
+    rows, columns = spans = slice(20, 40), slice(30, 54)
     whole = rotated(image, mask, [slice(None)] * 2, (29.5, 41.5), 40)
-    part = rotated(image, mask, window, (29.5, 41.5), 40)
+    part = rotated(image, mask, spans, (29.5, 41.5), 40)
     torch.testing.assert_close(part[0], whole[0][:, rows, columns], rtol=0, atol=1)
     assert torch.equal(part[1], whole[1][rows, columns]) and VOID not in part[1]
 
@@ -51,7 +81,7 @@ def test_image_and_mask_stay_together(crop):
             1,
             VOID,
         }
-        assert not labels[image[0] > 192].ne(1).any() and not labels[image[0] < 63].eq(1).any()
+        assert 0 not in labels[image[0] > 192] and 1 not in labels[image[0] < 63]
 
 
 def test_angles_cover_both_directions_up_to_the_limit():
@@ -116,6 +146,7 @@ def test_a_recipe_without_these_keys_draws_what_it_drew_in_release_0_1():
         {"rotate": float("nan")},
         {"foreground": 2, "crop": [8, 8]},
         {"foreground": 1},
+        {"padding": "grey"},
     ],
 )
 def test_mistakes_name_their_key(keys):

@@ -53,11 +53,12 @@ def test_an_object_within_anothers_box_is_not_part_of_it():
     assert crop.sum() == 100 + 100 - 25
 
 
-def test_past_the_edge_is_black_and_void(split):
+def test_past_the_edge_is_mirrored_and_void(split):
     image, mask = ObjectCrops(split, "objects", 24, background=0)[2]
     assert (mask[2:22, 2:22] == 1).all()
     assert (mask[22:] == VOID).all() and (mask[:, 22:] == VOID).all()
-    assert not image[:, 22:].any()
+    assert torch.equal(image[:, 22:], image[:, [21, 20]])
+    assert not ObjectCrops(split, "objects", 24, 0, padding="black")[2][0][:, 22:].any()
 
 
 def test_rare_classes_are_repeated_and_specks_left_out(split):

@@ -31,6 +31,14 @@ def test_warm_up_rises_to_the_full_rate():
     assert [schedule(step, 10) for step in range(4)] == [0.25, 0.5, 0.75, 1.0]
 
 
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d(2), nn.GroupNorm(1, 2), nn.LayerNorm(2)])
+def test_every_kind_of_norm_is_spared_the_decay(norm):
+    optimiser = Optimiser(norm, OptimiserSettings("adamw", 0.2, 0.5, no_decay=["norm_scale"]))
+    norm.weight.grad = torch.zeros(2)
+    optimiser.torch.step()
+    assert norm.weight.tolist() == [1, 1]
+
+
 def test_biases_can_have_twice_the_rate_and_no_decay():
     model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1), nn.PReLU())
     settings = OptimiserSettings("sgd", 0.2, 0.5, no_decay=["bias", "slope"], bias_lr_factor=2)

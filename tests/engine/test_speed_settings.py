@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from hydra import compose, initialize_config_module
 from PIL import Image
+from torch.nn.utils import parameters_to_vector
 from torchvision.transforms.v2.functional import resize
 
 import unpoolx
@@ -122,16 +123,19 @@ def graphs(monkeypatch):
 
 @pytest.mark.parametrize("batch_norm", ["recompute", "running"])
 def test_a_compiled_run_has_one_graph_and_the_same_checkpoint(train, tmp_path, graphs, batch_norm):
-    keys = [
-        "optim=sgd",
-        "optim.lr=1e-4",
-        "trainer.max_steps=12",
-        f"trainer.batch_norm={batch_norm}",
-    ]
-    runs = [train(tmp_path / on, *keys, f"trainer.compile={on}") for on in ("true", "false")]
+    """The zero decoder has no switches for rounding to flip."""
+    keys = ["decoder=zero", "optim=sgd", "trainer.max_steps=13", f"trainer.batch_norm={batch_norm}"]
+    compiled, eager, start = (
+        unpoolx.load(
+            train(tmp_path / f"{on}{rate}", *keys, f"trainer.compile={on}", f"optim.lr={rate}")
+        )
+        for on, rate in (("true", 0.001), ("false", 0.001), ("false", 0))
+    )
     assert len(graphs) == 1
-    compiled, eager = (torch.load(run / "best.pt")["weights"] for run in runs)
-    torch.testing.assert_close(compiled, eager, rtol=0.02, atol=0.02)
+    ours, theirs, before = (parameters_to_vector(m.parameters()) for m in (compiled, eager, start))
+    assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+    buffers = (dict(model.named_buffers()) for model in (compiled, eager))
+    torch.testing.assert_close(*buffers, rtol=0.005, atol=0.005)
 
 
 def test_auto_compiles_for_a_steady_shape_and_survives_a_failure(

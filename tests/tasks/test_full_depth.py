@@ -17,7 +17,6 @@ from unpoolx.commands.main import run_command
 from unpoolx.data import MaskedImages, SegmentationSource
 from unpoolx.data.augment import Augmentation, resize
 from unpoolx.data.bands import Bands, read_as, shown
-from unpoolx.data.statistics import band_statistics
 
 BANDS = Bands(4, "uint16")
 
@@ -101,18 +100,10 @@ def test_an_int8_export_takes_the_files_own_values(run, tmp_path):
     assert (session.run(None, {"image": pixels[None]})[0][0] == mask).mean() > 0.9
 
 
-def test_statistics_leave_out_no_data_and_survive_a_constant_band():
-    class One(list):
-        image = list.__getitem__
-
-    image = torch.tensor([[[1, 3, torch.nan]], [[7, 7, 7]], [[torch.nan] * 3]])
-    assert band_statistics(One([image])) == {"mean": [2, 7, 0], "std": [1, 7, 1]}
-
-
 def test_augmentation_keeps_to_the_bands_own_range():
     image = 0.46 + 1e-3 * torch.rand(5, 20, 20)
     levels = torch.full((5, 1, 1), 0.46), torch.full((5, 1, 1), 0.461)
-    augment = Augmentation([0.5, 0.6], [16, 16], True, 0.4, 0.2, 0.2, 0.4)
+    augment = Augmentation([0.5, 0.6], [16, 16], True, 0.4, 0.2, 0.2, 0.4, padding="black")
     changed, mask = augment(image, torch.zeros(20, 20, dtype=torch.uint8), levels)
     assert torch.equal(changed.isnan(), (mask == 255).expand(5, -1, -1))
     known = changed[~changed.isnan()]

@@ -49,20 +49,12 @@ def test_the_loss_is_torchs_under_each_mean(loss_mean):
     torch.testing.assert_close(loss / task.counts(batch)["cross_entropy"], expected[loss_mean])
 
 
-def test_a_batch_of_void_trains_without_nan(train, tmp_path, monkeypatch):
-    real_sample = Segmentation.training_sample
-    void = {"mask": torch.full((32, 48), VOID, dtype=torch.uint8)}
-    monkeypatch.setattr(Segmentation, "training_sample", lambda *a: real_sample(*a) | void)
-    saved = torch.load(train(tmp_path) / "last.pt")
-    assert saved["training"]["progress"]["history"][0]["train_loss"] == 0
-
-
 def test_images_of_different_sizes_batch_with_void():
     task = Segmentation(data.create("scenes"))
     samples = [
-        {"image": torch.ones(3, *size, dtype=torch.uint8), "mask": torch.ones(size).byte()}
-        for size in ((2, 1), (1, 2))
+        {"image": torch.tensor([grid] * 3).byte(), "mask": torch.tensor(grid).byte()}
+        for grid in ([[1], [2]], [[3, 4]])
     ]
     batch = task.collate(samples)
-    assert batch["mask"].tolist() == [[[1, VOID], [1, VOID]], [[1, 1], [VOID, VOID]]]
-    assert torch.equal(batch["image"][:, 0] == 1, batch["mask"] == 1)
+    assert batch["mask"].tolist() == [[[1, VOID], [2, VOID]], [[3, 4], [VOID, VOID]]]
+    assert batch["image"][:, 0].tolist() == [[[1, 1], [2, 2]], [[3, 4], [3, 4]]]

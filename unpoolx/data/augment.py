@@ -1,71 +1,35 @@
 """Random changes to an image and its mask."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
-from unpoolx.checks import check_amount
+from unpoolx.checks import check_amount, check_choice
 from unpoolx.data.images import resized
 from unpoolx.data.source import VOID
+from unpoolx.data.windows import PADDINGS, pad_to, rotated
 from unpoolx.errors import UserError
 from unpoolx.limits import MAX_SIDE, limit
 from unpoolx.settings import require, require_size
 
 MAX_ZOOM = limit("augment.scale")
+ZOOM_STEPS = 9  # that stand for the whole range in checks
+
+Pixel = tuple[int, int]
 
 
 def resize(image: Tensor, mask: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
     image = resized(image, size) if image.is_floating_point() else TF.resize(image, size)
-    return image, TF.resize(mask[None], size, InterpolationMode.NEAREST_EXACT)[0]
+    return image, resized_mask(mask, size)
 
 
-def pad_to(image: Tensor, mask: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """Grow to at least this size, with void pixels that are black or, among floats, no data."""
-    padding = [0, 0, max(0, width - mask.shape[1]), max(0, height - mask.shape[0])]
-    if not any(padding):
-        return image, mask
-    fill = torch.nan if image.is_floating_point() else 0
-    return TF.pad(image, padding, fill), TF.pad(mask[None], padding, fill=VOID)[0]
-
-
-def rotated(
-    image: Tensor, mask: Tensor, window: Sequence[slice], pivot: Sequence[float], degrees: float
-) -> tuple[Tensor, Tensor]:
-    """The `window` of both, after they are turned anticlockwise about `pivot` (row, column).
-
-    What comes from outside is filled as `pad_to` fills it. torchvision's rotation would turn the
-    whole image for one crop, and blend its fill into pixels that are scored.
-    """
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    down, right = (
-        torch.arange(*span.indices(side)) - float(centre)
-        for span, side, centre in zip(window, mask.shape, pivot, strict=True)
-    )
-    down = down[:, None]
-    places = pivot[0] + cos * down + sin * right, pivot[1] - sin * down + cos * right
-    inside, nearest, grid = torch.tensor(True), [], []
-    for axis, (place, side) in enumerate(zip(places, mask.shape, strict=True), 1):
-        nearest.append(place.round().clamp(0, side - 1).long())
-        inside = inside & (place.round() == nearest[-1])
-        # Only the part that is read becomes floats.
-        first, stop = max(int(nearest[-1].min()) - 1, 0), min(int(nearest[-1].max()) + 2, side)
-        image = image.narrow(axis, first, stop - first)
-        grid.append((place - first + 0.5) * (2 / (stop - first)) - 1)
-    turned = F.grid_sample(
-        image[None].float(),
-        torch.stack(grid[::-1], 2)[None],
-        padding_mode="border",
-        align_corners=False,
-    )[0]
-    turned, fill = (turned, torch.nan) if image.is_floating_point() else (turned.round().byte(), 0)
-    return turned.where(inside, fill), mask[nearest[0], nearest[1]].where(inside, VOID)
+def resized_mask(mask: Tensor, size: Sequence[int]) -> Tensor:
+    return TF.resize(mask[None], list(size), InterpolationMode.NEAREST_EXACT)[0]
 
 
 def _log_uniform(low: float, high: float) -> float:
@@ -90,6 +54,7 @@ class Augmentation:
     vertical_flip: bool = False
     rotate: float = 0.0
     foreground: float = 0.0
+    padding: str = "auto"
 
     def __post_init__(self) -> None:
         require_size("augment.crop", self.crop)
@@ -104,6 +69,7 @@ class Augmentation:
             require(f"augment.{name}", getattr(self, name), at_least=0)
         check_amount("augment.rotate", self.rotate, limit("augment.rotate"))
         check_amount("augment.foreground", self.foreground, 1)
+        check_choice("augment.padding", self.padding, PADDINGS)
         if self.foreground and self.crop is None:
             raise UserError(
                 "augment.foreground places crops. Set augment.crop=[H,W], or augment.foreground=0."
@@ -114,14 +80,7 @@ class Augmentation:
     ) -> tuple[Tensor, Tensor]:
         """An image of floats needs `levels`: what counts as black and as white in each band."""
         if self.scale is not None:
-            zoom = _log_uniform(*self.scale)
-            size = [max(1, round(side * zoom)) for side in mask.shape]
-            if size[0] * size[1] > 4 * MAX_SIDE**2:
-                raise UserError(
-                    f"augment.scale={self.scale} enlarges an image to {size[0]}x{size[1]}, above "
-                    f"the limit of {4 * MAX_SIDE**2:,} pixels. Lower it, or set task.size."
-                )
-            image, mask = resize(image, mask, size)
+            image, mask = resize(image, mask, self._zoomed(mask.shape, _log_uniform(*self.scale)))
         if self.crop is not None or self.rotate:
             image, mask = self._cut(image, mask)
         if self.flip and torch.rand(()) < 0.5:
@@ -129,18 +88,42 @@ class Augmentation:
         if self.vertical_flip and torch.rand(()) < 0.5:
             image, mask = TF.vertical_flip(image), mask.flip(-2)
         image = self._recolour(image) if levels is None else self._relight(image, *levels)
-        return (image, mask) if self.crop is None else pad_to(image, mask, *self.crop)
+        return (image, mask) if self.crop is None else pad_to(image, mask, self.crop, self.padding)
+
+    def zoomed_sizes(self, size: Sequence[int]) -> list[list[int]]:
+        """Sizes from all over the range that the zoom takes `size` to, the largest first."""
+        low, high = self.scale or (1, 1)
+        zooms = np.geomspace(high, low, ZOOM_STEPS if low < high else 1).tolist()
+        return [self._zoomed(size, zoom) for zoom in zooms]
+
+    def _zoomed(self, size: Sequence[int], zoom: float) -> list[int]:
+        height, width = (max(1, round(side * zoom)) for side in size)
+        if height * width > 4 * MAX_SIDE**2:
+            raise UserError(
+                f"augment.scale={self.scale} enlarges an image to {height}x{width}, above "
+                f"the limit of {4 * MAX_SIDE**2:,} pixels. Lower it, or set task.size."
+            )
+        return [height, width]
 
     def _cut(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """A random part with a scored pixel, if the mask has one."""
         favoured = self.foreground and torch.rand(()) < self.foreground
-        pixel = _foreground_pixel(mask) if favoured else None
+        part = self._cut_holding(image, mask, _foreground_pixel(mask) if favoured else None)
+        if part[1].min() == VOID and mask.min() < VOID:
+            return self._cut_holding(image, mask, _random_pixel(mask != VOID))
+        return part
+
+    def _cut_holding(
+        self, image: Tensor, mask: Tensor, pixel: Pixel | None
+    ) -> tuple[Tensor, Tensor]:
         size = self.crop or mask.shape
         rows, columns = window = list(map(_random_span, mask.shape, size, pixel or (None, None)))
         if not self.rotate:
             # Copies, since views would keep every whole image of the batch in memory.
             return image[:, rows, columns].clone(), mask[rows, columns].clone()
         pivot = pixel or [(span.start + span.stop - 1) / 2 for span in window]
-        return rotated(image, mask, window, pivot, self.rotate * (2 * torch.rand(()).item() - 1))
+        degrees = self.rotate * (2 * torch.rand(()).item() - 1)
+        return rotated(image, mask, window, pivot, degrees, self.padding)
 
     def _recolour(self, image: Tensor) -> Tensor:
         if self.saturation:
@@ -177,12 +160,15 @@ def _random_span(side: int, length: int, holding: int | None) -> slice:
     return slice(start, min(start + length, side))
 
 
-def _foreground_pixel(mask: Tensor) -> tuple[int, int] | None:
+def _foreground_pixel(mask: Tensor) -> Pixel | None:
     """A random pixel of a random class other than the mask's commonest."""
     counts = torch.bincount(mask.flatten(), minlength=VOID)[:VOID]
     counts[counts.argmax()] = 0
     if not counts.any():
         return None
-    chosen = int(torch.multinomial((counts > 0).float(), 1))
-    places = np.flatnonzero(mask.numpy() == chosen)
-    return divmod(int(places[int(torch.randint(len(places), ()))]), mask.shape[1])
+    return _random_pixel(mask == int(torch.multinomial((counts > 0).float(), 1)))
+
+
+def _random_pixel(among: Tensor) -> Pixel:
+    places = np.flatnonzero(among.numpy())
+    return divmod(int(places[int(torch.randint(len(places), ()))]), among.shape[1])

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torchvision.transforms.v2.functional as TF
 from scipy import ndimage
 from torch import Tensor
 from torchvision.ops import box_iou
@@ -17,6 +16,7 @@ from tqdm import tqdm
 
 from unpoolx.data.augment import resize
 from unpoolx.data.source import VOID, MaskedImages
+from unpoolx.data.windows import window
 from unpoolx.errors import UserError
 
 KINDS = ("objects", "proposals")
@@ -55,7 +55,15 @@ class ObjectCrops:
     keeps every label.
     """
 
-    def __init__(self, split: MaskedImages, kind: str, size: int, background: int | None) -> None:
+    def __init__(
+        self,
+        split: MaskedImages,
+        kind: str,
+        size: int,
+        background: int | None,
+        padding: str = "mirror",
+    ) -> None:
+        self.padding = padding
         self.split, self.kind, self.size, self.background = split, kind, size, background
         images = tqdm(range(len(split)), "Finding objects", delay=2, leave=False, disable=None)
         regions = [each for n in images for each in find_regions(split.mask(n), n, background)]
@@ -71,8 +79,14 @@ class ObjectCrops:
     def __len__(self) -> int:
         return len(self.regions)
 
+    def keeps(self, label: int) -> bool:
+        """Whether crops can show this class, of which there may be only specks."""
+        if self.kind == "proposals" or self.background in (None, label):
+            return True
+        return any(region.label == label for region in self.regions)
+
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        """An image and its mask, `size` x `size`. Past the image's edge they are black and void."""
+        """An image and its mask, `size` x `size`. Past the image's edge the mask is void."""
         region = self.regions[index]
         image, mask = self.split.image(region.image), self.split.mask(region.image)
         box = torch.tensor(region.box, dtype=torch.float32)
@@ -82,11 +96,7 @@ class ObjectCrops:
             mask = _isolated(mask, region, self.background)
         side = round(CONTEXT * (box[2:] - box[:2]).max().item())
         left, top = ((box[:2] + box[2:] - side) / 2).round().long().tolist()
-        inside = TF.crop(torch.ones_like(mask[None]), top, left, side, side)
-        image = TF.crop(image, top, left, side, side)
-        if image.is_floating_point():  # zero may be far from all that such a band holds
-            image = image.masked_fill(inside == 0, torch.nan)
-        mask = VOID - TF.crop(VOID - mask[None], top, left, side, side)[0]  # crop pads with zeros
+        image, mask = window(image, mask, (top, left), (side, side), self.padding)
         return resize(image, mask, [self.size, self.size])
 
 

@@ -1,32 +1,80 @@
-"""The mean and spread of each band of a training split."""
+"""The mean, spread and range of each band of a training split."""
 
-import torch
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
 from tqdm import tqdm
 
+from unpoolx.data.fills import Fill, find_fills
 from unpoolx.data.source import MaskedImages
 from unpoolx.errors import UserError
 
 MIN_IMAGES, MAX_IMAGES = 16, 512
 MAX_VALUES = 1 << 28  # so that few large images are read
+MIN_DRAWN, MAX_DRAWN = 64, 1 << 18  # pixels that fills are sought in: of an image, and in all
+SHADE = 3  # standard deviations from the mean, of a fill that the model is to see
+LARGEST = float(np.finfo(np.float32).max)
 
 
-def band_statistics(split: MaskedImages) -> dict[str, list[float]]:
-    """Over images from all through the split. What is NaN is left out."""
+def band_statistics(split: MaskedImages) -> dict[str, Any]:
+    """Over images from all through the split. NaN and fills are left out.
+
+    `models/bounds.py` explains "bounds" and "stand_ins", and "fills" lists each band's.
+    """
     if not len(split):
         raise UserError("The train split is empty.")
-    fitting = max(MAX_VALUES // split.image(0).numel(), MIN_IMAGES)
-    count, moments = min(len(split), MAX_IMAGES, fitting), []
-    for k in tqdm(range(count), "Measuring the bands", delay=2, leave=False, disable=None):
-        bands = []
-        for band in split.image(k * len(split) // count).numpy():
-            values = band[band == band]
-            own = (values.mean(dtype=float), values.var(dtype=float)) if values.size else (0, 0)
-            bands.append((values.size, *own))
-        moments.append(bands)
-    sizes, means, variances = torch.tensor(moments, dtype=torch.double).unbind(2)
-    shares = sizes / sizes.sum(0).clamp(min=1)
-    mean = (shares * means).sum(0)
-    std = (shares * (variances + (means - mean) ** 2)).sum(0).sqrt()
+    first = split.image(0)
+    count = min(len(split), MAX_IMAGES, max(MAX_VALUES // first.numel(), MIN_IMAGES))
+
+    def indices(title: str) -> Iterable[int]:
+        chosen = [k * len(split) // count for k in range(count)]
+        return tqdm(chosen, title, delay=2, leave=False, disable=None)
+
+    pairs = ((split.image(index), split.mask(index)) for index in indices("Looking for fills"))
+    fills = find_fills(pairs, max(MAX_DRAWN // (count * len(first)), MIN_DRAWN))
+    moments = [
+        list(map(_moments, split.image(index).numpy(), fills))
+        for index in indices("Measuring the bands")
+    ]
+    bands = list(map(_of_band, np.array(moments).swapaxes(0, 1), fills))
+    return {key: [band[key] for band in bands] for key in bands[0]}
+
+
+def _moments(band: np.ndarray, fills: list[Fill]) -> tuple[float, ...]:
+    """The count, mean, variance, least and greatest of the values that are clear of fills."""
+    known = band == band
+    if fills:
+        known &= ~ndimage.maximum_filter(np.isin(band, [fill.value for fill in fills]), 3)
+    if not (values := band[known]).size:
+        return 0, 0, 0, np.inf, -np.inf
+    return (
+        values.size,
+        values.mean(dtype=float),
+        values.var(dtype=float),
+        values.min(),
+        values.max(),
+    )
+
+
+def _of_band(moments: np.ndarray, fills: list[Fill]) -> dict[str, Any]:
+    sizes, means, variances, least, greatest = moments.T
+    shares = sizes / max(sizes.sum(), 1)
+    mean = float(shares @ means)
+    std = float(shares @ (variances + (means - mean) ** 2)) ** 0.5
     # A band that never changes says nothing, and must not magnify what later images hold there.
-    std = torch.where(std > 1e-7 * mean.abs(), std, mean.abs().clamp(min=1))
-    return {"mean": mean.tolist(), "std": std.tolist()}
+    std = std if std > 1e-7 * abs(mean) else max(abs(mean), 1.0)
+    low, high = min(least.min(), mean - SHADE * std), max(greatest.max(), mean + SHADE * std)
+    bounds, stand_ins = [], []
+    for sign, end in (-1, low), (1, high):
+        # Room for augmentation and for new images, but none for a fill that was not seen here.
+        bound = stand_in = float(np.clip(end + sign * (high - low), -LARGEST, LARGEST))
+        if own := [fill for fill in fills if sign * (fill.value - mean) > 0]:
+            nearest = min(sign * (fill.value - mean) for fill in own)
+            bound = mean + sign * min(abs(bound - mean), (abs(end - mean) + nearest) / 2)
+            stand_in = mean if all(fill.is_gap for fill in own) else mean + sign * SHADE * std
+        bounds.append(float(bound))
+        stand_ins.append(stand_in)
+    values = [fill.value for fill in fills]
+    return {"mean": mean, "std": std, "bounds": bounds, "stand_ins": stand_ins, "fills": values}

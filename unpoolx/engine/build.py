@@ -7,10 +7,12 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
 from unpoolx import data, models, registry, tasks
+from unpoolx.data.bands import RGB
 from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
-from unpoolx.models.registry import Model
+from unpoolx.models.adapter import needed_adapter
+from unpoolx.models.registry import Model, add_adapter, has_users_parts
 from unpoolx.tasks.task import Task
 
 Config = dict[str, Any]
@@ -77,6 +79,9 @@ def build_model(config: Config, task: Task) -> Model:
     model = models.create(name, **chosen | arguments(config["model"]) | decided)
     if model.task != config["task"]["name"]:
         raise UserError(f"{model.name} does {model.task}. Leave out task=.")
+    if model.task == "segmentation" and has_users_parts(model):
+        bands = getattr(task.source, "bands", None) or RGB
+        add_adapter(model, needed_adapter(model, bands.channels))
     return model
 
 

@@ -13,6 +13,7 @@ from unpoolx.errors import UserError
 from unpoolx.settings import require
 
 KINDS = ("weight", "bias", "norm_scale", "norm_shift", "slope")
+Norm = BatchNorm | nn.GroupNorm | nn.InstanceNorm2d | nn.LayerNorm | nn.RMSNorm
 
 
 @dataclass
@@ -40,7 +41,7 @@ class OptimiserSettings:
 
 
 def _kind(layer: nn.Module, parameter_name: str) -> str:
-    if isinstance(layer, BatchNorm):
+    if isinstance(layer, Norm):
         return "norm_shift" if parameter_name == "bias" else "norm_scale"
     if isinstance(layer, nn.PReLU):
         return "slope"

@@ -13,6 +13,7 @@ from unpoolx.engine.optimiser import Optimiser
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.world import World
+from unpoolx.models.registry import Model, has_users_parts
 from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.task import Task, Tensors
 
@@ -20,7 +21,7 @@ from unpoolx.tasks.task import Task, Tensors
 class TrainStep:
     def __init__(
         self,
-        model: nn.Module,
+        model: Model,
         task: Task,
         optimiser: Optimiser,
         settings: TrainerSettings,
@@ -29,7 +30,10 @@ class TrainStep:
     ) -> None:
         self.model, self.task, self.optimiser = model, task, optimiser
         self.settings, self.world = settings, world
-        self.parallel = DistributedDataParallel(model) if world.size > 1 else None
+        self.parallel = None
+        if world.size > 1:  # a user's model may skip layers, always or at random
+            unused = has_users_parts(model)
+            self.parallel = DistributedDataParallel(model, find_unused_parameters=unused)
         self.forms = Compiled(self.parallel or model, settings, world, steps)
         self.precision = choose_precision(settings.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
@@ -41,6 +45,12 @@ class TrainStep:
 
         Those stay on the device: nothing here waits for it.
         """
+        # Terms are divided by counts over all batches and ranks, so the split changes no update.
+        counts = [self.task.counts(batch) for batch in batches]
+        totals = self.world.sum({name: sum(each[name] for each in counts) for name in counts[0]})
+        if not any(totals.values()):  # momentum and weight decay would still move the weights
+            return dict.fromkeys(totals, torch.zeros(()))
+
         self._enter_training_mode()
         # The compiler would start anew for each of the first steps' momenta.
         warming_up = self.settings.batch_norm == "running" and batch_norm.is_warming_up(step)
@@ -48,13 +58,13 @@ class TrainStep:
         if model is self.forms.model:
             batch_norm.set_momentum(self.norm_layers, step)
         try:
-            shares = self._backward(model, batches)
+            shares = self._backward(model, batches, totals)
         except Exception as error:
             if model is self.forms.model:
                 raise
             self.forms.give_up(error)
             self.optimiser.torch.zero_grad()
-            shares = self._backward(self.forms.model, batches)
+            shares = self._backward(self.forms.model, batches, totals)
 
         if self.settings.clip_grad_norm is not None:
             self.scaler.unscale_(self.optimiser.torch)
@@ -64,11 +74,9 @@ class TrainStep:
         self.optimiser.torch.zero_grad()
         return shares
 
-    def _backward(self, model: nn.Module, batches: list[Tensors]) -> Tensors:
-        # Terms are divided by counts over all batches and ranks, so the split changes no update.
-        counts = [self.task.counts(batch) for batch in batches]
-        totals = self.world.sum({name: sum(each[name] for each in counts) for name in counts[0]})
-
+    def _backward(
+        self, model: nn.Module, batches: list[Tensors], totals: dict[str, float]
+    ) -> Tensors:
         shares: Tensors = {}
         for batch in batches:
             more_to_come = batch is not batches[-1]

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from unpoolx import ops
 from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine.batches import to_device
 from unpoolx.engine.build import Config, build_model, build_task, merged, resolved
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
@@ -23,6 +24,7 @@ from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
+from unpoolx.models.registry import has_users_parts
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting
 from unpoolx.ops.native import CPU_LIBRARY
@@ -92,7 +94,9 @@ def train(
     return Outcome(folder, finished, last.evaluator, last.progress.best)
 
 
-def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -> list[Stage]:
+def _prepare(
+    config: DictConfig, folder: Path, world: World, locks: ExitStack, is_last: bool = True
+) -> list[Stage]:
     """The stages that are left, in order. Whatever any of them refuses, it refuses here."""
     plain, saved = resolved(config), None
     if plain["resume"] is None:
@@ -101,12 +105,15 @@ def _prepare(config: DictConfig, folder: Path, world: World, locks: ExitStack) -
     else:
         saved = _read_last(folder)
     trainer = _resumed_trainer(plain, saved, world) if saved else new_trainer(plain, world)
+    # A later stage may learn what this one cannot, and a run that has begun may go on as it was.
+    if is_last and (not saved or saved["training"]["config"]["task"] != plain["task"]):
+        trainer.task.check_targets()
     if saved:
         _keep_later_best(trainer, folder)
     earlier = []
     if plain["first_stage"] and not saved:
         inner = locks.enter_context(holding(folder / FIRST_STAGE, world))
-        earlier = _prepare(_first_stage_config(config, inner), inner, world, locks)
+        earlier = _prepare(_first_stage_config(config, inner), inner, world, locks, is_last=False)
         first = earlier[-1].trainer  # its weights are to fit; the trained ones will replace them
         untrained = checkpoint.describe(first.model, plain["task"], first.task.source)
         start_from(trainer.model, untrained, trainer.task.source)
@@ -144,6 +151,8 @@ def new_trainer(config: Config, world: World) -> Trainer:
     if start and not config["first_stage"]:
         print(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
     trainer = Trainer(config, task, model, world)
+    if has_users_parts(model):  # eval and predict are channels-last, whatever the trainer is
+        task.rehearse(model, lambda batch: to_device(batch, world.device, channels_last=True))
     if config["model"].get("pretrained") and not start and not config["first_stage"]:
         trainer.calibrate()
     return trainer
@@ -165,6 +174,7 @@ def _resumed_trainer(config: Config, saved: Checkpoint, world: World) -> Trainer
         print(line)
     locations = {key: value for key, value in config["data"].items() if is_location(key)}
     task = build_task(config, saved["data"]["arguments"] | locations)
+    task.keep_model_arguments(saved["model"]["arguments"])
     trainer = Trainer(config, task, checkpoint.build_model(saved), world)
     trainer.restore(saved)
     return trainer

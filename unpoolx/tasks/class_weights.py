@@ -4,10 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from unpoolx.checks import check_choice
-from unpoolx.data.source import VOID, MaskedImages
+from unpoolx.data.census import census
+from unpoolx.data.source import MaskedImages
 from unpoolx.errors import UserError
 
 SCHEMES = ("none", "median_frequency", "sqrt_median_frequency", "enet")
@@ -23,14 +23,8 @@ def class_weights(
         return torch.ones(num_classes)
     check_choice("task.class_weights", scheme, SCHEMES)
 
-    indices = tqdm(range(len(split)), "Counting classes", delay=2, leave=False, disable=None)
-    counts = torch.stack(
-        [torch.bincount(split.mask(index).flatten(), minlength=VOID + 1) for index in indices]
-    ).double()
-    areas, counts = counts.sum(1), counts[:, :num_classes]
-    pixels = counts.sum(0)
-    if not pixels.any():
-        raise UserError("Every pixel of the training masks is void, so there is nothing to learn.")
+    sizes, counts = (each.double() for each in census(split, num_classes))
+    areas, pixels = sizes.prod(1), counts.sum(0)
     if scheme == "enet":
         weights = 1 / torch.log(enet_constant + pixels / areas.sum())
     else:

@@ -138,7 +138,7 @@ class Loss:
         part = registry.lookup("loss", self.name)
         offered = {"class_weights": class_weights, "num_classes": len(class_weights)}
         options = registry.bind("loss", self.name, options, offered)
-        self.function, self.num_classes = part, len(class_weights)
+        self.function = part
         if inspect.isclass(part):
             self.function, options = part(**options), {}
         self.options, self.weight = options, weight
@@ -157,12 +157,6 @@ class Loss:
     def __call__(self, logits: Tensor, target: Tensor, count: Callable[[Tensor], Tensor]) -> Tensor:
         """`count` gives a target's share of what the step's loss is averaged over."""
         function, options = self.function, self.options
-        wanted = [len(target), self.num_classes, *target.shape[1:]]
-        if list(logits.shape) != wanted:
-            raise UserError(
-                f"The model must return logits of shape {wanted}, with a plane of the image's "
-                f"size for each of its num_classes, not {list(logits.shape)}."
-            )
         if isinstance(function, nn.Module):
             function.to(logits.device)
         if isinstance(options.get("class_weights"), Tensor):

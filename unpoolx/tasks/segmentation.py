@@ -1,5 +1,6 @@
 """Semantic segmentation: a class for every pixel."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -10,14 +11,19 @@ from torch import Tensor, nn
 
 from unpoolx import registry
 from unpoolx.checks import check_choice, check_count, check_flag, check_whole
-from unpoolx.data.augment import Augmentation, pad_to, resize
-from unpoolx.data.bands import as_floats, is_rgb, shown
+from unpoolx.data.augment import Augmentation, resize
+from unpoolx.data.bands import as_floats, full_scale, is_rgb, shown
+from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
 from unpoolx.data.images import resized
-from unpoolx.data.object_crops import KINDS, ObjectCrops
+from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.data.statistics import band_statistics
+from unpoolx.data.windows import pad_to
 from unpoolx.errors import UserError
+from unpoolx.models.adapter import heads
+from unpoolx.models.bounds import bounded, bounds_of
+from unpoolx.models.modes import evaluating
 from unpoolx.models.normalise import BandStatistics, black_and_white
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse, require, require_size
@@ -33,12 +39,16 @@ from unpoolx.tasks.confusion import (
     confusion_scores,
     score_table,
 )
+from unpoolx.tasks.erasure import erased_classes
 from unpoolx.tasks.losses import Choice, Loss, loss_terms
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
+from unpoolx.tasks.rehearsal import blaming, require_logits, some_sizes
 from unpoolx.tasks.task import EACH, Scores, Task, Tensors
 from unpoolx.tasks.tiles import FLIPS, MIN_TILE, TiledModel, Tiling
 
 MAX_LISTED_SIZES = 3
+HEAD_WEIGHTS = {"out": 1, "aux": 0.5}  # as in torchvision's reference training
+RECORDED_WITH_BLACK = ("camvid", "crackforest", "drosophila_vnc")  # each has images of one size
 
 
 class Segmentation(Task):
@@ -86,6 +96,7 @@ class Segmentation(Task):
         self.crop_kind, self.crop_size = crops, crop_size
         self.crops: ObjectCrops | None = None
         self.levels: tuple[Tensor, Tensor] | None = None
+        self.bounds: Tensor | None = None
         self.size, self.loss_mean, self.monitor = size, loss_mean, monitor
         self.weighting, self.enet_constant = class_weights, enet_constant
         self.scores_boundaries = boundary_f1
@@ -100,9 +111,18 @@ class Segmentation(Task):
         bands = {"band_statistics": self._statistics} if self._statistics else {}
         return {"num_classes": self.num_classes} | bands
 
+    def keep_model_arguments(self, arguments: dict[str, Any]) -> None:
+        self._statistics = arguments.get("band_statistics")
+
     @cached_property
     def _statistics(self) -> BandStatistics | None:
-        return None if is_rgb(self.source.bands) else band_statistics(self.source.split("train"))
+        if (bands := self.source.bands) is None or is_rgb(bands):
+            return None
+        statistics = band_statistics(self.source.split("train"))
+        if fills := sorted({fill for band in statistics["fills"] for fill in band}):
+            listed = ", ".join(f"{fill * full_scale(bands.dtype):g}" for fill in fills)
+            print(f"Fill values, far from the rest of their bands and left out of them: {listed}.")
+        return statistics
 
     def prepare_training(self) -> None:
         if not registry.is_built_in(type(self.source)):
@@ -116,13 +136,68 @@ class Segmentation(Task):
         if self.monitor not in OVERALL:  # not sooner: eval's data may spell the class otherwise
             self._check_monitored_class(self.monitor.partition("/")[2])
         split = self.source.split("train")
+        if not self._scored:
+            raise UserError(
+                "Every pixel of the training masks is void, so there is nothing to learn."
+            )
+        val = self.source.split("val")
+        if all((val.mask(index) == VOID).all() for index in range(len(val))):
+            raise UserError(
+                "Every pixel of the validation masks is void, so no score could choose best.pt."
+            )
+        if self.augment.padding == "auto" and self._pads_as_recorded():
+            self.augment.padding = "black"
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
-        self.levels = black_and_white(self._statistics) if self._statistics else None
+        if self._statistics:
+            self.levels = black_and_white(self._statistics)
+            self.bounds = bounds_of(self._statistics)
         if self.crop_kind is not None:
             names = [name.strip("_").lower() for name in self.source.class_names]
             background = names.index("background") if "background" in names else None
-            self.crops = ObjectCrops(split, self.crop_kind, self.crop_size, background)
+            self.crops = ObjectCrops(
+                split, self.crop_kind, self.crop_size, background, self.augment.padding
+            )
+
+    def _pads_as_recorded(self) -> bool:
+        """The zoo's results were trained with black, which only lines the rim of some crops."""
+        if self.source.name not in RECORDED_WITH_BLACK or not (crop := self.augment.crop):
+            return False
+        height, width = self.size or self.source.split("train").mask(0).shape
+        return crop[0] <= height and crop[1] <= width
+
+    @cached_property
+    def _scored(self) -> Sequence[int]:
+        """The training images whose masks are not all void."""
+        split = self.source.split("train")
+        if self.source.generated:  # all are, and there may be millions
+            return range(len(split))
+        return census(split, self.num_classes).pixels.any(1).nonzero()[:, 0].tolist()
+
+    def check_targets(self) -> None:
+        keys = {
+            "task.size": self.size,
+            "augment.scale": self.augment.scale,
+            "task.label_stride": self.label_stride > 1 and self.label_stride,
+        }
+        cause = " with ".join(f"{key}={value}" for key, value in keys.items() if value)
+        if not cause and self.crops is None:
+            return
+        split = self.source.split("train")
+        shown = (census(split, self.num_classes).pixels > 0) & (self.weights > 0)
+        if self.crops is None:
+            erased = erased_classes(split, shown, self.size, self.augment, self.label_stride)
+            fix = "Keep more of the masks' resolution (augment.crop=[H,W] saves memory instead)"
+        else:
+            erased = [k for k, has in enumerate(shown.any(0)) if has and not self.crops.keeps(k)]
+            cause = f"task.crops=objects, which skips regions under {MIN_PIXELS} pixels,"
+            fix = "Train on whole images with task.crops=null"
+        if erased:
+            names = ", ".join(self.source.class_names[label] for label in erased)
+            raise UserError(
+                f"{cause} leaves no pixel of {names} in any training target, so the model could "
+                f"not learn to find it. {fix}, or give it 0 in a list of task.class_weights."
+            )
 
     def _check_monitored_class(self, name: str) -> None:
         check_choice("class in task.monitor", name, self.source.class_names)
@@ -134,18 +209,53 @@ class Segmentation(Task):
                 "task.monitor=mean_dice."
             )
 
+    @torch.no_grad()
+    def rehearse(self, model: nn.Module, place: Callable[[Tensors], Tensors]) -> None:
+        image = self.source.split("val").image(0)
+
+        def forward(count: int, size: Sequence[int], use: str) -> Tensor:
+            images = resized(image, size).repeat(count, 1, 1, 1)
+            batch = place({"image": images, "mask": images.new_empty(count, *size)})
+            with blaming(images, use):
+                if size[0] * size[1] > self.tiling.size**2:
+                    return self.predict(model, batch)[0]
+                return self._logits(model, batch)["out"]
+
+        trained = [self.augment.crop or size for size in self._training_sizes()]
+        validated = [self.size] if self.size else self._sizes("val")
+        with evaluating(model):
+            for use, sizes in {"validation": validated, "training": trained}.items():
+                for size in some_sizes(sizes):
+                    forward(1, size, use)
+            size = [min(side, self.tiling.size) for side in some_sizes(trained)[0]]
+            require_logits(model, lambda: forward(2, size, "training"))
+
+    def _sizes(self, split: str) -> list[list[int]]:
+        return census(self.source.split(split), self.num_classes).sizes.unique(dim=0).tolist()
+
+    def _training_sizes(self) -> list[list[int]]:
+        """Those that images have before a random crop."""
+        one = self.size if self.crops is None else [self.crop_size] * 2
+        sizes = [one] if one else self._sizes("train")
+        return [zoomed for size in sizes for zoomed in self.augment.zoomed_sizes(size)]
+
     def training_size(self) -> int:
-        return super().training_size() if self.crops is None else len(self.crops)
+        return len(self._scored if self.crops is None else self.crops)
 
     def training_sample(self, index: int, step: int) -> Tensors:
         if self.crops is not None:
             image, mask = self.crops[index]
         else:
-            split = self.source.split("train")
+            split, index = self.source.split("train"), self._scored[index]
             image, mask = split.image(index), split.mask(index)
             if self.size is not None:
                 image, mask = resize(image, mask, self.size)
-        image, mask = self.augment(image, mask, self.levels)
+            elif image.shape[1:] != mask.shape:  # a crop would pair the wrong pixels
+                raise UserError(
+                    "The training image {} is {}x{}, but its mask is {}x{}. Give them one size, or "
+                    "set task.size.".format(split.image_name(index), *image.shape[1:], *mask.shape)
+                )
+        image, mask = self.augment(bounded(image, self.bounds), mask, self.levels)
         return {"image": image, "mask": mask}
 
     def evaluation_sample(self, split: str, index: int) -> Tensors:
@@ -158,8 +268,8 @@ class Segmentation(Task):
     def collate(self, samples: list[Tensors]) -> Tensors:
         sizes = {sample["mask"].shape for sample in samples}
         if len(sizes) > 1:  # only in training: evaluation batches hold one size
-            height, width = map(max, zip(*sizes, strict=True))
-            padded = (pad_to(each["image"], each["mask"], height, width) for each in samples)
+            size, padding = list(map(max, zip(*sizes, strict=True))), self.augment.padding
+            padded = (pad_to(each["image"], each["mask"], size, padding) for each in samples)
             samples = [{"image": image, "mask": mask} for image, mask in padded]
         return super().collate(samples)
 
@@ -171,7 +281,7 @@ class Segmentation(Task):
     def _count(self, mask: Tensor) -> Tensor:
         """The share of these masks in what the loss is averaged over, on their device."""
         if self.loss_mean == "images":
-            return torch.tensor(len(mask))
+            return _scored_images(mask)
         if self.loss_mean == "pixels":
             return (mask != VOID).sum()
         if not mask.is_cpu:  # bincount would wait for the device
@@ -184,19 +294,31 @@ class Segmentation(Task):
         mask = self._thinned(batch["mask"])
         count = cast(float, self._count(mask).tolist())
         return {
-            term.name: int((mask != VOID).flatten(1).any(1).sum()) if term.sums_images else count
+            term.name: int(_scored_images(mask)) if term.sums_images else count
             for term in self.terms
         }
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
-        logits = model(as_floats(batch["image"]))
-        if not isinstance(logits, Tensor):
-            raise UserError(
-                f"The model must return one tensor of logits, not a {type(logits).__name__}."
-            )
-        logits = self._thinned(logits).float()
-        mask = self._thinned(batch["mask"]).long()
-        return {term.name: term.weight * term(logits, mask, self._count) for term in self.terms}
+        outputs = self._logits(model, batch)
+        mask, losses = self._thinned(batch["mask"]).long(), Tensors()
+        for head, output in outputs.items():
+            logits = self._thinned(output).float()
+            for term in self.terms:
+                loss = HEAD_WEIGHTS[head] * term.weight * term(logits, mask, self._count)
+                losses[term.name] = losses[term.name] + loss if term.name in losses else loss
+        return losses
+
+    def _logits(self, model: nn.Module, batch: Tensors) -> Tensors:
+        """Those of each of the model's heads."""
+        outputs, mask = heads(model(as_floats(batch["image"]))), batch["mask"]
+        wanted = [len(mask), self.num_classes, *mask.shape[1:]]
+        for logits in outputs.values():
+            if list(logits.shape) != wanted:
+                raise UserError(
+                    f"The model must return logits of shape {wanted}, with a plane of the image's "
+                    f"size for each of its num_classes, not {list(logits.shape)}."
+                )
+        return outputs
 
     def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:
         """Class indices and, from a model that samples, their uncertainty, at the masks' size.
@@ -278,12 +400,17 @@ class Segmentation(Task):
         return pictures
 
     def references(self, batch: Tensors) -> Tensors:
-        image = torch.stack([shown(each, self.source.bands) for each in batch["image"].cpu()])
+        images = bounded(batch["image"].cpu(), self.bounds)
+        image = torch.stack([shown(each, self.source.bands) for each in images])
         image = TF.resize(image, list(batch["mask"].shape[-2:]))
         return {"image": image, "truth": colourise(batch["mask"], self.source.class_colours)}
 
     def outputs(self, model: nn.Module, batch: Tensors) -> Tensor:
         return colourise(self.predict(model, batch)[0], self.source.class_colours)
+
+
+def _scored_images(masks: Tensor) -> Tensor:
+    return (masks != VOID).flatten(1).any(1).sum()
 
 
 TASK = Segmentation

@@ -1,6 +1,7 @@
 """What the training loop asks of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -34,8 +35,17 @@ class Task(ABC):
     def model_arguments(self) -> dict[str, Any]:
         """The model's arguments that the data decides, such as the number of classes."""
 
+    def keep_model_arguments(self, arguments: dict[str, Any]) -> None:  # noqa: B027
+        """Go on with those that a resumed model has, rather than work them out again."""
+
     def prepare_training(self) -> None:  # noqa: B027
         """Work out what only training needs, such as class weights."""
+
+    def check_targets(self) -> None:  # noqa: B027
+        """Refuse settings under which a part of the labels would never reach the loss."""
+
+    def rehearse(self, model: nn.Module, place: Callable[[Tensors], Tensors]) -> None:  # noqa: B027
+        """Refuse a user's model that would fail later. `place` moves a batch to its device."""
 
     def training_size(self) -> int:
         return len(self.source.split("train"))
@@ -52,7 +62,10 @@ class Task(ABC):
 
     @abstractmethod
     def counts(self, batch: Tensors) -> dict[str, float]:
-        """For each loss term, this batch's share of what the term is averaged over."""
+        """For each loss term, this batch's share of what the term is averaged over.
+
+        All are 0 if the batch has nothing to learn from.
+        """
 
     @abstractmethod
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:

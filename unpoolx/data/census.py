@@ -1,0 +1,28 @@
+"""What the masks of a split hold: their sizes, and their pixels of each class."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from unpoolx.data.source import VOID, MaskedImages
+
+
+class Census(NamedTuple):
+    sizes: Tensor  # masks x 2
+    pixels: Tensor  # masks x classes
+
+
+def census(split: MaskedImages, num_classes: int) -> Census:
+    """It reads every mask, so the split keeps the result."""
+    if "_census" not in vars(split):
+        sizes, pixels = [], []
+        for index in tqdm(
+            range(len(split)), "Counting classes", delay=2, leave=False, disable=None
+        ):
+            mask = split.mask(index)
+            sizes.append(mask.shape)
+            pixels.append(torch.bincount(mask.flatten().byte(), minlength=VOID)[:num_classes])
+        vars(split)["_census"] = Census(torch.tensor(sizes), torch.stack(pixels))
+    return vars(split)["_census"]
