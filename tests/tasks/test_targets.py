@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import unpoolx
+from unpoolx.data.sides import sided_classes
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.tasks.segmentation import Segmentation
@@ -122,3 +123,17 @@ def test_a_first_stage_may_lose_a_class_and_a_resumed_run_may_not_begin_to(fit, 
     run = fit(specked, specked, names=NAMES, first_stage={"task": {"size": [6, 6]}})
     with pytest.raises(UserError, match="no pixel of speck"):
         unpoolx.train(resume=run.folder, task={"size": [6, 6]}, trainer={"max_steps": 3})
+
+
+def test_names_that_differ_only_by_side_are_found():
+    sided = ["Left-Lung", "right lung", "KidneyL", "KidneyR", "l_eye", "r_eye", "leftarm"]
+    sided += ["rightarm", "rib_L1", "rib_R1", "RHand", "LHand"]
+    assert sided_classes(["lane", "rane", "left_turn", "light", "right", *sided]) == sided
+
+
+def test_left_and_right_stay_on_their_sides(fit, specked):
+    names, off = ("ground", "left_lung", "right_lung"), {"flip": False}
+    runs = (fit(specked, specked, names=names, augment=on) for on in ({"vertical_flip": True}, off))
+    torch.testing.assert_close(*(unpoolx.load(run.best).state_dict() for run in runs))
+    with pytest.raises(UserError, match="left_lung, right_lung. Set task.flips=none"):
+        fit(specked, specked, names=names, task={"flips": "both"})

@@ -17,6 +17,7 @@ from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
+from unpoolx.data.sides import sided_classes
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.data.statistics import band_statistics
 from unpoolx.data.windows import pad_to
@@ -147,6 +148,10 @@ class Segmentation(Task):
             )
         if self.augment.padding == "auto" and self._pads_as_recorded():
             self.augment.padding = "black"
+        sided = sided_classes(self.source.class_names)
+        if sided and (self.augment.flip or self.augment.vertical_flip):
+            self.augment.flip = self.augment.vertical_flip = False
+            print(f"No image is flipped, as that would confuse the classes {', '.join(sided)}.")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
         if self._statistics:
@@ -175,6 +180,11 @@ class Segmentation(Task):
         return census(split, self.num_classes).pixels.any(1).nonzero()[:, 0].tolist()
 
     def check_targets(self) -> None:
+        if self.flips != "none" and (sided := sided_classes(self.source.class_names)):
+            raise UserError(
+                f"task.flips={self.flips} averages over mirror images, which would confuse the "
+                f"classes {', '.join(sided)}. Set task.flips=none."
+            )
         keys = {
             "task.size": self.size,
             "augment.scale": self.augment.scale,
