@@ -203,6 +203,8 @@ class Trainer:
         loss = progress.loss_sum / (progress.step - progress.validated_step)
         progress.history.append({"step": progress.step, "train_loss": loss} | curve_values(scores))
         progress.loss_sum = 0.0
+        if progress.best and _truth(progress.best) != _truth(scores):
+            progress.best = self._rescore_best(progress.best["step"])
         sign = 1 if self.task.higher_is_better else -1
         improved = progress.best is None or sign * scores[monitor] > sign * progress.best[monitor]
         if improved:
@@ -214,6 +216,12 @@ class Trainer:
             f"validation {monitor} {scores[monitor]:.4g}{' (best)' if improved else ''}"
         )
         return True
+
+    def _rescore_best(self, step: int) -> Scores | None:
+        """A run that was resumed on other validation images must compare on those alone."""
+        if not (file := self.logger.folder / BEST).exists():
+            return None
+        return self.evaluator.score_checkpoint(file, "val") | {"step": step}
 
     def _score(self, stop: Stop) -> Scores:
         self._read_losses()
@@ -277,3 +285,8 @@ class Trainer:
             f"checkpoints in {self.logger.folder} are from before that. Resume with a lower "
             "optim.lr, with trainer.clip_grad_norm=1 or with trainer.precision=float32."
         )
+
+
+def _truth(scores: Scores) -> list[int]:
+    """The counts of the images and of their labels, which no model changes."""
+    return [scores["images"], *(each["pixels"] for each in scores.get("classes", ()))]
