@@ -275,7 +275,7 @@ def test_arguments_as_researchers_write_them(tiny_keys):
     assert (seen[0], seen[-1]) == (("nearest", True), ("nearest", False))
 
     unpoolx.register("model", "three")(lambda: torch.nn.Conv2d(3, 3, 1))
-    with pytest.raises(unpoolx.UserError, match=r"logits of shape \[4, 7, 32, 48\]"):
+    with pytest.raises(unpoolx.UserError, match=r"logits of shape \[1, 7, 32, 48\]"):
         unpoolx.train(**tiny_keys | {"model": "three"}, run_dir="refused")
     assert not Path("refused").exists()
 

@@ -1,3 +1,6 @@
+import math
+
+import pytest
 import torch
 
 from unpoolx.data.augment import Augmentation
@@ -38,3 +41,23 @@ def test_brightness_spans_its_range_and_spares_the_mask():
     levels = [int(result[0][0, 0, 0]) for result in results]
     assert 50 <= min(levels) < 55 and 190 < max(levels) <= 200
     assert all(torch.equal(result[1], mask) for result in results)
+
+
+@pytest.mark.parametrize("floats", [False, True])
+@pytest.mark.parametrize(
+    ("key", "factor_of"),
+    [
+        ("brightness", lambda red, green: red / 0.5),
+        ("contrast", lambda red, green: (red - green) / 0.2),
+        ("saturation", lambda red, green: (red - green) / 0.2),
+        ("gamma", lambda red, green: math.log(red, 0.5)),
+    ],
+)
+def test_each_colour_change_spans_its_range(key, factor_of, floats):
+    image, levels = torch.tensor([128, 77, 102]).byte().view(3, 1, 1), None
+    if floats:
+        image, levels = 10 + image / 255, (torch.tensor(10.0), torch.tensor(11.0))
+    results = [Augmentation(**{key: 1})(image, image[0].byte(), levels)[0] for _ in range(60)]
+    shares = [each - 10 if floats else each / 255 for each in results]
+    factors = [factor_of(*each.flatten()[:2].tolist()) for each in shares]
+    assert 0.47 < min(factors) < 0.6 and 1.7 < max(factors) < 2.05

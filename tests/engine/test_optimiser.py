@@ -26,6 +26,32 @@ def test_schedules_match_torchs(schedule, scheduler):
         scheduler.step()
 
 
+def test_each_milestone_may_have_its_own_factor():
+    schedule = Schedule("step", milestones=[0.25, 0.5], factor=[0.5, 0.125])
+    assert [schedule(step, 4) for step in range(4)] == [1, 0.5, 0.0625, 0.0625]
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("SGD", {"momentum": 0.8}),
+        ("SGD", {"momentum": 0.8, "dampening": 0.5}),
+        ("Adam", {"betas": [0.5, 0.7], "eps": 0.1}),
+        ("AdamW", {"betas": [0.5, 0.7], "eps": 0.1}),
+    ],
+)
+def test_each_key_reaches_torchs_optimiser(name, keys):
+    layer = nn.Linear(3, 1, bias=False)
+    weight = layer.weight.detach().clone()
+    ours = Optimiser(layer, OptimiserSettings(name.lower(), 0.1, 0.3, **keys)).torch
+    theirs = getattr(torch.optim, name)([weight], 0.1, weight_decay=0.3, **keys)
+    for gradient in torch.randn(3, 1, 3):
+        layer.weight.grad, weight.grad = gradient.clone(), gradient.clone()
+        ours.step()
+        theirs.step()
+    torch.testing.assert_close(layer.weight, weight)
+
+
 def test_warm_up_rises_to_the_full_rate():
     schedule = Schedule("cosine", warmup=0.3)
     assert [schedule(step, 10) for step in range(4)] == [0.25, 0.5, 0.75, 1.0]

@@ -32,13 +32,15 @@ def squares():
 
 
 @pytest.fixture
-def fit(tmp_path, monkeypatch):
+def fit(tmp_path, monkeypatch, squares):
     """Trains a user's model on lists of images with their masks, in a new folder each time."""
     for kind in ("data", "model"):
         registry.names(kind)
     folders = (tmp_path / f"run{number}" for number in range(100))
 
-    def run(train, val, model=small_net, names=("ground", "square"), trainer=(), **keys):
+    def run(train, val=None, model=small_net, names=("ground", "square"), trainer=(), **keys):
+        val = val or [(image.to(train[0][0].dtype), mask) for image, mask in [squares()]]
+
         class Lists(SegmentationSource):
             splits, class_names = ("train", "val"), list(names)
             if train[0][0].is_floating_point():

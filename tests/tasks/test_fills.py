@@ -96,7 +96,7 @@ def test_the_squares_are_learnt_beside_a_fill(fit, margins, fill, label, capsys)
 
 def test_an_export_takes_the_fill_as_the_model_does(fit, margins, tmp_path):
     pairs = margins([-9999])
-    run, file = fit(pairs, pairs), tmp_path / "a.pt2"
+    run, file = fit(pairs), tmp_path / "a.pt2"
     run_command("export", [f"checkpoint={run.best}", f"out={file}", "size=[24,24]", "batch_size=1"])
     image = pairs[0][0][None]
     expected = unpoolx.load(run.best)(image.where(image > 0, np.nan))
@@ -105,8 +105,8 @@ def test_an_export_takes_the_fill_as_the_model_does(fit, margins, tmp_path):
 
 def test_a_resumed_run_keeps_its_statistics(fit, margins, monkeypatch):
     pairs = margins([-9999])
-    whole = fit(pairs, pairs)
-    halted = fit(pairs, pairs, trainer={"max_minutes": 1e-9})
+    whole = fit(pairs)
+    halted = fit(pairs, trainer={"max_minutes": 1e-9})
     monkeypatch.delattr("unpoolx.tasks.segmentation.band_statistics")
     unpoolx.train(resume=halted.folder, trainer={"max_minutes": None})
     weights = (unpoolx.load(run.folder / "last.pt").state_dict() for run in (whole, halted))

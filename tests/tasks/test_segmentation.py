@@ -19,6 +19,8 @@ def test_class_weights_by_hand_with_an_absent_class():
     masks = Masks([[[0, 0, 0, 1]], [[0, 2, 2, VOID]]])
     # Within the images that show them, the classes cover 4/8, 1/4 and 2/4.
     assert class_weights("median_frequency", masks, 4, 1.02).tolist() == [1, 2, 1, 0]
+    roots = class_weights("sqrt_median_frequency", masks, 4, 1.02).tolist()
+    assert roots == pytest.approx([1, math.sqrt(2), 1, 0])
     expected = [1 / math.log(1.02 + share) for share in (4 / 8, 1 / 8, 2 / 8)]
     assert class_weights("enet", masks, 4, 1.02).tolist() == pytest.approx([*expected, 0])
 

@@ -46,7 +46,7 @@ def test_only_the_recorded_recipes_pad_with_black(name, augment, is_black):
 def test_a_mask_of_another_size_than_its_image_is_never_cropped_with_it(fit, squares):
     pairs = [(squares(48, 48)[0], squares()[1])]
     with pytest.raises(UserError, match="image 0 is 48x48, but its mask is 24x24"):
-        fit(pairs, pairs, augment={"crop": [16, 16]})
+        fit(pairs, augment={"crop": [16, 16]})
 
 
 def test_images_with_no_scored_pixel_are_not_trained_on(fit, squares):
@@ -71,7 +71,7 @@ def test_a_step_with_no_scored_pixel_moves_nothing(fit, squares, monkeypatch, lo
     monkeypatch.setattr(Segmentation, "training_sample", sample)
     pairs, keys = [squares()], {"schedule": "constant", "task": {"loss_mean": loss_mean}}
     runs = (
-        fit(pairs, pairs, trainer={"max_steps": steps, "batch_norm": "running"}, **keys)
+        fit(pairs, trainer={"max_steps": steps, "batch_norm": "running"}, **keys)
         for steps in (1, 3)
     )
     weights = (unpoolx.load(run.best).state_dict() for run in runs)
@@ -100,7 +100,7 @@ def specked(squares):
 def test_a_class_that_no_target_would_have_is_named(fit, specked, tmp_path, task, augment, cause):
     specked[0][1][:9, :9], names = 1, ("background", *NAMES[1:])
     with pytest.raises(UserError, match=f"{cause}.* no pixel of speck in"):
-        fit(specked, specked, names=names, task=task, augment={"name": "none"} | augment)
+        fit(specked, names=names, task=task, augment={"name": "none"} | augment)
     assert not list(tmp_path.rglob("*.pt"))
 
 
@@ -116,11 +116,11 @@ def test_a_class_that_no_target_would_have_is_named(fit, specked, tmp_path, task
 )
 def test_a_class_that_some_target_has_or_that_is_waived_trains(fit, specked, task, augment):
     augment = {"name": "none"} | augment
-    assert fit(specked, specked, names=NAMES, task=task, augment=augment).finished
+    assert fit(specked, names=NAMES, task=task, augment=augment).finished
 
 
 def test_a_first_stage_may_lose_a_class_and_a_resumed_run_may_not_begin_to(fit, specked):
-    run = fit(specked, specked, names=NAMES, first_stage={"task": {"size": [6, 6]}})
+    run = fit(specked, names=NAMES, first_stage={"task": {"size": [6, 6]}})
     with pytest.raises(UserError, match="no pixel of speck"):
         unpoolx.train(resume=run.folder, task={"size": [6, 6]}, trainer={"max_steps": 3})
 
@@ -133,7 +133,7 @@ def test_names_that_differ_only_by_side_are_found():
 
 def test_left_and_right_stay_on_their_sides(fit, specked):
     names, off = ("ground", "left_lung", "right_lung"), {"flip": False}
-    runs = (fit(specked, specked, names=names, augment=on) for on in ({"vertical_flip": True}, off))
+    runs = (fit(specked, names=names, augment=on) for on in ({"vertical_flip": True}, off))
     torch.testing.assert_close(*(unpoolx.load(run.best).state_dict() for run in runs))
-    with pytest.raises(UserError, match="left_lung, right_lung. Set task.flips=none"):
-        fit(specked, specked, names=names, task={"flips": "both"})
+    with pytest.raises(UserError, match="classes left_lung, right_lung"):
+        fit(specked, names=names, task={"flips": "both"})
