@@ -7,12 +7,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torchvision.models.segmentation import FCN
+from torchvision.models.segmentation import FCN, lraspp_mobilenet_v3_large
 
 import unpoolx
 from unpoolx.commands.main import run_command
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.errors import UserError
+from unpoolx.tasks.rehearsal import require_logits
 
 
 class Patches(nn.Sequential):
@@ -131,3 +132,14 @@ def test_logits_that_look_like_probabilities_train_from_their_own_weights(fit, p
     torch.manual_seed(0)
     assert torch.equal(trained.weight, ending_in(ending)(2).weight)
     assert "forward" not in vars(trained)
+
+
+@torch.no_grad()
+def test_a_deep_models_tiny_logits_are_told_from_its_probabilities():
+    model = lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=2).eval()
+    images = torch.rand(2, 3, 32, 32)
+    assert model(images)["out"].abs().max() < 1
+    require_logits(model, lambda: model(images)["out"])
+    for squash in (torch.sigmoid, torch.tanh, nn.Softmax(1)):
+        with pytest.raises(UserError, match="last softmax"):
+            require_logits(model, lambda squash=squash: squash(model(images)["out"]))

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 from unpoolx.errors import UserError
 
 MAX_SIZES = 8  # of a split
-SHAKES = (0.1, 1, 1, 10, 10, 1000)  # spreads of the noise that is added to the weights
+# Noise of these spreads is added to the parameters whose names end so. The biases come alone
+# first, since noise on all the weights of a deep model only makes NaN.
+SHAKES = (("bias", 10), ("bias", 1000), ("bias", 1e5), ("", 0.1), ("", 1), ("", 10), ("", 1000))
+MIN_MOVE = 0.25  # of an output under noise, to show that it is held in, and not merely small
 
 
 def some_sizes(sizes: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
@@ -43,20 +46,20 @@ def require_logits(model: nn.Module, forward: Callable[[], Tensor]) -> None:
     output = forward()
     if not (output.abs() <= 1).all():
         return
-    parameters, varies = list(model.parameters()), False
-    kept = [each.clone() for each in parameters]
+    parameters, moves = dict(model.named_parameters()), False
+    kept = {name: each.clone() for name, each in parameters.items() if each.is_floating_point()}
     try:
-        for spread in SHAKES:
-            for each, own in zip(parameters, kept, strict=True):
-                each.copy_(own + spread * torch.randn_like(own) if own.is_floating_point() else own)
+        for ending, spread in SHAKES:
+            for name, own in kept.items():
+                parameters[name].copy_(own + spread * name.endswith(ending) * torch.randn_like(own))
             shaken = forward()
             if (shaken.abs() > 1.001).any():
                 return
-            varies |= bool(((shaken - output).abs() > 0).any())
+            moves |= bool(((shaken - output).abs() > MIN_MOVE).any())
     finally:
-        for each, own in zip(parameters, kept, strict=True):
-            each.copy_(own)
-    if varies:
+        for name, own in kept.items():
+            parameters[name].copy_(own)
+    if moves:
         raise UserError(
             "The model must return logits, but its output stays within 1 of zero whatever its "
             "weights, as probabilities do. Remove its last softmax, sigmoid or tanh (in "
