@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from unpoolx import fusion, ops
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
+from unpoolx.models.arguments import wants_details
 from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
 from unpoolx.models.decoders import make_decoder, make_pool
 from unpoolx.models.registry import Model
@@ -56,4 +57,4 @@ class ConvAutoencoder(Model):
     def forward(self, image: Tensor, details: bool = False) -> Tensor | Autoencoded:
         code, *where = self.pool(self.conv(image).relu())
         reconstruction = fusion.run([self.decoder, self.deconv], code, *where)
-        return Autoencoded(reconstruction) if details else reconstruction
+        return Autoencoded(reconstruction) if wants_details(details) else reconstruction

@@ -15,11 +15,11 @@ from typing import TypeVar, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
+from unpoolx import fusion
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
-from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
 from unpoolx.models.identity_start import (
@@ -79,7 +79,7 @@ class DeconvNet(Model):
         self.deconv_fc6 = _gaussian(nn.ConvTranspose2d(hidden, deepest, FC_SIZE))
         self.deconv_fc6_norm = caffe_norm(deepest)
         self.decoder = vgg_decoder(DECODER, decoder, width, _conv)
-        self.classifier = accelerate(_conv(scaled(64, width), num_classes, 1))
+        self.classifier = _conv(scaled(64, width), num_classes, 1)
         if starts_as_identity(init):
             start_decoder_as_identity(self.decoder)
             start_as_identity(self.fc7.conv)
@@ -94,21 +94,13 @@ class DeconvNet(Model):
         x = self._through_fc(x)
         for up in self.decoder:
             x = up(x, *levels.pop())
-        return self.classifier(x).contiguous()
+        return fusion.contiguous(fusion.run([self.classifier], x))
 
     def _through_fc(self, x: Tensor) -> Tensor:
-        # sym_max keeps an exported graph free of the size that it was traced at.
-        rows, columns = (cast(int, torch.sym_max(FC_SIZE - size, 0)) for size in x.shape[-2:])
-        margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
-        x = F.pad(x, margins)
         norm = batch_norm_of(self.fc6)
-        if norm is not None and norm.training and x[:, 0].shape == (1, FC_SIZE, FC_SIZE):
-            raise UserError(
-                "DeconvNet reduces an image of up to 224x224 to one value a channel, so its "
-                "BatchNorm cannot train on a single one. Use batches of at least 2 on each device."
-            )
-        x = self.deconv_fc6(self.fc7(self.fc6(x)))
-        return self.deconv_fc6_norm(F.pad(x, [-margin for margin in margins]))
+        left, right, top, bottom = _fc_margins(x, norm is not None and norm.training)
+        x = self.deconv_fc6(self.fc7(self.fc6(F.pad(x, (left, right, top, bottom)))))
+        return self.deconv_fc6_norm(F.pad(x, (-left, -right, -top, -bottom)))
 
     @torch.no_grad()
     def segment_boxes(
@@ -143,6 +135,19 @@ class DeconvNet(Model):
                     best = scores[window]
                     best.clamp_(min=_resized(logits.to(best.dtype), best.shape[1:]))
         return scores.masked_fill_(scores.isneginf(), 0)
+
+
+@fx.wrap
+def _fc_margins(x: Tensor, batch_statistics: bool) -> tuple[int, int, int, int]:
+    """The padding that makes `x` as large as fc6's kernel."""
+    if batch_statistics and x.shape[0] == 1 and x.shape[2] <= FC_SIZE and x.shape[3] <= FC_SIZE:
+        raise UserError(
+            "DeconvNet reduces an image of up to 224x224 to one value a channel, so its "
+            "BatchNorm cannot train on a single one. Use batches of at least 2 on each device."
+        )
+    # sym_max keeps an exported graph free of the size that it was traced at.
+    rows, columns = (cast(int, torch.sym_max(FC_SIZE - size, 0)) for size in x.shape[-2:])
+    return columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
 
 
 def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:

@@ -10,20 +10,20 @@ in [0, 1] as it comes. Departures:
 - Their first stage shrinks the labels to an eighth. Here its logits are enlarged.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
-from unpoolx import ops
+from unpoolx import fusion, ops
 from unpoolx.checks import check_choice, check_flag
-from unpoolx.fusion import AddShortcut, Residual, Sequential, accelerate
+from unpoolx.fusion import AddShortcut, Residual, Sequential
+from unpoolx.models import sizing
 from unpoolx.models.arguments import check_bands, check_classes, check_dropout
 from unpoolx.models.blocks import norm_act, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
-from unpoolx.models.preprocess import check_images
+from unpoolx.models.inputs import model_input
 from unpoolx.models.registry import Model
-from unpoolx.models.sizing import crop_to, pad_to_multiple
 from unpoolx.registry import register
 
 Middle = int | Literal["asymmetric"]  # a 3x3 convolution's dilation, or a 1x5 and then a 5x1
@@ -38,83 +38,109 @@ class Initial(nn.Module):
 
     def __init__(self, channels: int, in_channels: int = 3) -> None:
         super().__init__()
-        self.conv = accelerate(nn.Conv2d(in_channels, channels - 3, 3, stride=2, padding=1))
+        self.conv = nn.Conv2d(in_channels, channels - 3, 3, stride=2, padding=1)
         self.pool = ops.MaxPool2d(2)
         self.norm = norm_act(channels, EPS, nn.PReLU(channels))
 
     def forward(self, image: Tensor) -> Tensor:
-        convolved, (pooled, _) = self.conv(image), self.pool(image)
-        if (bands := image.shape[1]) != 3:
-            pooled = torch.cat([pooled[:, band % bands, None] for band in range(3)], dim=1)
-        return self.norm(torch.cat([convolved, pooled], dim=1))
+        convolved, (pooled, _) = fusion.run([self.conv], image), self.pool(image)
+        return self.norm(_concatenated(convolved, pooled))
 
 
-def branch(
-    project: nn.Conv2d, middle: nn.Module, channels: int, dropout: float, prelu: bool
-) -> dict[str, nn.Module]:
-    """Figure 2b: project to fewer channels, convolve, expand, and join the shortcut."""
-    inner = project.out_channels
-
-    def act(count: int) -> nn.Module:
-        return nn.PReLU(count) if prelu else nn.ReLU()
-
-    return {
-        "project": project,
-        "project_norm": norm_act(inner, EPS, act(inner)),
-        "middle": middle,
-        "middle_norm": norm_act(inner, EPS, act(inner)),
-        "expand": nn.Conv2d(inner, channels, 1, bias=False),
-        "expand_norm": Sequential(
-            norm=nn.BatchNorm2d(channels, EPS),
-            dropout=nn.Dropout2d(dropout) if dropout else nn.Identity(),
-            add=AddShortcut(),
-            act=act(channels),
-        ),
-    }
+@fx.wrap
+def _concatenated(convolved: Tensor, pooled: Tensor) -> Tensor:
+    """`convolved` and three bands of `pooled`."""
+    if (bands := pooled.shape[1]) != 3:
+        pooled = torch.cat([pooled[:, band % bands, None] for band in range(3)], dim=1)
+    return torch.cat([convolved, pooled], dim=1)
 
 
-def regular(channels: int, kind: Middle = 1, dropout: float = 0, prelu: bool = True) -> Residual:
-    """Keeps the size and the channels. The shortcut is the block's input."""
-    inner = channels // 4
-    middle: nn.Module
-    if kind == "asymmetric":
-        middle = Sequential(
-            nn.Conv2d(inner, inner, (1, 5), padding=(0, 2), bias=False),
-            nn.Conv2d(inner, inner, (5, 1), padding=(2, 0)),
-        )
-    else:
-        middle = nn.Conv2d(inner, inner, 3, padding=kind, dilation=kind)
-    project = nn.Conv2d(channels, inner, 1, bias=False)
-    return Residual(branch(project, middle, channels, dropout, prelu))
+def activation(channels: int, prelu: bool) -> nn.Module:
+    return nn.PReLU(channels) if prelu else nn.ReLU()
 
 
-def downsampling(before: int, channels: int, dropout: float, decoder: str) -> Residual:
-    """Halves the size, and returns the pooling's switches too.
-
-    The shortcut is that pooling, and is padded with channels of zeros where it is added.
-    """
-    inner = channels // 4
-    project = nn.Conv2d(before, inner, 2, stride=2, bias=False)
-    middle = nn.Conv2d(inner, inner, 3, padding=1)
-    return Residual(
-        branch(project, middle, channels, dropout, prelu=True),
-        shortcut={"pool": make_pool(decoder, ops.MaxPool2d(2), before)},
+def norm_drop_add_act(channels: int, dropout: float, prelu: bool) -> Sequential:
+    """The foot of Figure 2b: BatchNorm, the regulariser, the sum with the main branch, PReLU."""
+    return Sequential(
+        norm=nn.BatchNorm2d(channels, EPS),
+        dropout=nn.Dropout2d(dropout) if dropout else nn.Identity(),
+        add=AddShortcut(),
+        act=activation(channels, prelu),
     )
 
 
-def upsampling(before: int, channels: int, decoder: str, prelu: bool = False) -> Residual:
-    """Doubles the size. The decoder, in the paper max unpooling, takes a pooling's switches."""
-    inner = channels // 4
-    project = nn.Conv2d(before, inner, 1, bias=False)
-    middle = nn.ConvTranspose2d(inner, inner, 3, stride=2, padding=1, output_padding=1)
-    return Residual(
-        branch(project, middle, channels, dropout=0, prelu=prelu),
-        shortcut={
+class Bottleneck(Residual):
+    """Figure 2b, at one size and width. The main branch is the input: `branch(x, add=x)`.
+
+    It inherits that `forward`, which lets a whole stage of inference be one native call.
+    """
+
+    def __init__(
+        self, channels: int, kind: Middle = 1, dropout: float = 0, prelu: bool = True
+    ) -> None:
+        inner = channels // 4
+        middle: nn.Module
+        if kind == "asymmetric":
+            middle = Sequential(
+                nn.Conv2d(inner, inner, (1, 5), padding=(0, 2), bias=False),
+                nn.Conv2d(inner, inner, (5, 1), padding=(2, 0)),
+            )
+        else:
+            middle = nn.Conv2d(inner, inner, 3, padding=kind, dilation=kind)
+        branch = {
+            "project": nn.Conv2d(channels, inner, 1, bias=False),
+            "project_norm": norm_act(inner, EPS, activation(inner, prelu)),
+            "middle": middle,
+            "middle_norm": norm_act(inner, EPS, activation(inner, prelu)),
+            "expand": nn.Conv2d(inner, channels, 1, bias=False),
+            "expand_norm": norm_drop_add_act(channels, dropout, prelu),
+        }
+        super().__init__(branch)
+
+
+class Downsampling(Residual):
+    """Figure 2b, halving the size. The main branch pools, and is padded with channels of zeros."""
+
+    def __init__(self, before: int, channels: int, dropout: float, decoder: str) -> None:
+        inner = channels // 4
+        branch = {
+            "project": nn.Conv2d(before, inner, 2, stride=2, bias=False),
+            "project_norm": norm_act(inner, EPS, nn.PReLU(inner)),
+            "middle": nn.Conv2d(inner, inner, 3, padding=1),
+            "middle_norm": norm_act(inner, EPS, nn.PReLU(inner)),
+            "expand": nn.Conv2d(inner, channels, 1, bias=False),
+            "expand_norm": norm_drop_add_act(channels, dropout, prelu=True),
+        }
+        main = {"pool": make_pool(decoder, ops.MaxPool2d(2), before)}
+        super().__init__(branch, main)
+
+    def forward(self, x: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+        pooled, *switches = self.main(x)
+        return self.branch(x, add=pooled), *switches
+
+
+class Upsampling(Residual):
+    """Figure 2b, doubling the size. The main branch convolves, then unpools by `decoder`."""
+
+    def __init__(self, before: int, channels: int, decoder: str, prelu: bool = False) -> None:
+        inner = channels // 4
+        branch = {
+            "project": nn.Conv2d(before, inner, 1, bias=False),
+            "project_norm": norm_act(inner, EPS, activation(inner, prelu)),
+            "middle": nn.ConvTranspose2d(inner, inner, 3, stride=2, padding=1, output_padding=1),
+            "middle_norm": norm_act(inner, EPS, activation(inner, prelu)),
+            "expand": nn.Conv2d(inner, channels, 1, bias=False),
+            "expand_norm": norm_drop_add_act(channels, dropout=0, prelu=prelu),
+        }
+        main = {
             "shortcut": nn.Conv2d(before, channels, 1, bias=False),
             "shortcut_norm": norm_act(channels, EPS),
             "decoder": make_decoder(decoder, channels),
-        },
-    )
+        }
+        super().__init__(branch, main)
+
+    def forward(self, x: Tensor, *switches: Any) -> Tensor:  # type: ignore[override]
+        return self.branch(x, add=self.main(x, *switches))
 
 
 @register("model", "enet")
@@ -150,36 +176,35 @@ class ENet(Model):
         narrow, medium, wide = (max(4, scaled(channels, width)) for channels in (16, 64, 128))
         self.encoder_only = encoder_only
         self.initial = Initial(narrow, in_channels)
-        self.down1 = downsampling(narrow, medium, dropout / 10, decoder)
-        self.stage1 = Sequential(*(regular(medium, dropout=dropout / 10) for _ in range(4)))
-        self.down2 = downsampling(medium, wide, dropout, decoder)
-        self.stage2 = Sequential(*(regular(wide, kind, dropout) for kind in CONTEXT))
-        self.stage3 = Sequential(*(regular(wide, kind, dropout) for kind in CONTEXT))
+        self.down1 = Downsampling(narrow, medium, dropout / 10, decoder)
+        self.stage1 = Sequential(*(Bottleneck(medium, dropout=dropout / 10) for _ in range(4)))
+        self.down2 = Downsampling(medium, wide, dropout, decoder)
+        self.stage2 = Sequential(*(Bottleneck(wide, kind, dropout) for kind in CONTEXT))
+        self.stage3 = Sequential(*(Bottleneck(wide, kind, dropout) for kind in CONTEXT))
         if encoder_only:
             self.encoder_classifier = nn.Conv2d(wide, num_classes, 1)
         else:
-            self.up4 = upsampling(wide, medium, decoder, prelu)
-            self.stage4 = Sequential(*(regular(medium, prelu=prelu) for _ in range(2)))
-            self.up5 = upsampling(medium, narrow, decoder, prelu)
-            self.stage5 = regular(narrow, prelu=prelu)
-            self.classifier = accelerate(nn.ConvTranspose2d(narrow, num_classes, 2, stride=2))
+            self.up4 = Upsampling(wide, medium, decoder, prelu)
+            self.stage4 = Sequential(*(Bottleneck(medium, prelu=prelu) for _ in range(2)))
+            self.up5 = Upsampling(medium, narrow, decoder, prelu)
+            self.stage5 = Bottleneck(narrow, prelu=prelu)
+            self.classifier = nn.ConvTranspose2d(narrow, num_classes, 2, stride=2)
         if init == "smooth":
             self._init_smooth()
         elif init == "torch7":
             self._init_torch7()
 
     def forward(self, image: Tensor) -> Tensor:
-        check_images(image)
-        x = self.initial(pad_to_multiple(image, STRIDE))
+        x = self.initial(sizing.pad_to_multiple(model_input(image), STRIDE))
         x, *where1 = self.down1(x)  # the switches, and the map before pooling if the decoder asks
         x, *where2 = self.down2(self.stage1(x))
         x = self.stage3(self.stage2(x))
         if self.encoder_only:
             logits = self.encoder_classifier(x).contiguous()
-            return ops.nearest_unpool(logits, STRIDE, tuple(image.shape[-2:]))
+            return ops.nearest_unpool(logits, STRIDE, image.shape[-2:])
         x = self.stage4(self.up4(x, *where2))
         x = self.stage5(self.up5(x, *where1))
-        return crop_to(self.classifier(x), image)
+        return sizing.crop_to(fusion.run([self.classifier], x), image)
 
     def _init_torch7(self) -> None:
         """Where Torch7's defaults are not PyTorch's. A `decoder` keeps its own start."""

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.errors import UserError
 from unpoolx.fusion import UpConv
-from unpoolx.models.arguments import check_classes
+from unpoolx.models.arguments import check_classes, wants_details
 from unpoolx.models.autoencoding import MAX_CHANNELS
 from unpoolx.models.blocks import scaled
 from unpoolx.models.decoders import Decoder, make_decoder
@@ -55,6 +55,20 @@ def _dense(*widths: int) -> nn.Sequential:
     return nn.Sequential(
         *(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU()))
     )
+
+
+@fx.wrap
+def _encoded(
+    identity: Tensor, view: Tensor, transform: Tensor | None, num_classes: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The three vectors that the network reads."""
+    if identity.dim() == 1:
+        identity = F.one_hot(identity.long(), num_classes)
+    azimuth, elevation = torch.deg2rad(view).unbind(1)
+    view = torch.stack([elevation.sin(), elevation.cos(), azimuth.sin(), azimuth.cos()], 1)
+    if transform is None:
+        transform = view.new_zeros(view.shape[0], len(TRANSFORM))
+    return identity, view, transform
 
 
 def up_conv(decoder: str, before: int, after: int, kernel: int) -> UpConv:
@@ -143,13 +157,7 @@ class Generator(Model):
         The outputs aim at [0, 1] but are not clamped.
         """
         dtype = next(self.parameters()).dtype
-        if identity.dim() == 1:
-            identity = F.one_hot(identity.long(), self.num_classes)
-        azimuth, elevation = torch.deg2rad(view).unbind(1)
-        view = torch.stack([elevation.sin(), elevation.cos(), azimuth.sin(), azimuth.cos()], 1)
-        if transform is None:
-            transform = view.new_zeros(view.shape[0], len(TRANSFORM))
-
+        identity, view, transform = _encoded(identity, view, transform, self.num_classes)
         codes = [
             self.identity(identity.to(dtype)),
             self.view(view.to(dtype)),
@@ -161,4 +169,4 @@ class Generator(Model):
         mask, logits = self.mask(maps[-1]).contiguous(), None
         if self.softmax_mask:
             logits, mask = mask, mask.softmax(1)[:, 1:]
-        return Generated(image, mask, logits) if details else (image, mask)
+        return Generated(image, mask, logits) if wants_details(details) else (image, mask)

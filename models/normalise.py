@@ -11,12 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.errors import UserError
-from unpoolx.models.preprocess import ColourResponseNorm, Preprocess, check_images
+from unpoolx.models.inputs import MEAN, STD, normalised
+from unpoolx.models.preprocess import ColourResponseNorm, Preprocess
 
 BandStatistics = dict[str, list[float]]  # "mean" and "std", each with a number for every band
-
-MEAN, STD = 0.5, 0.25  # of a normalised band
-LUMA = (0.299, 0.587, 0.114)  # ITU-R 601
 
 
 def count_bands(statistics: Any) -> int:
@@ -58,25 +56,6 @@ def _before_forward(model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]
         return (normalised(model, args[0]), *args[1:]), kwargs
     name = next(iter(kwargs))
     return args, kwargs | {name: normalised(model, kwargs[name])}
-
-
-def normalised(model: nn.Module, images: Tensor) -> Tensor:
-    """A batch as `model.forward` gets it. NaN stands for no data, and becomes the band's mean."""
-    if not hasattr(model, "band_mean"):
-        return images
-    check_images(images)
-    mean, std = model.get_buffer("band_mean"), model.get_buffer("band_std")
-    if (images.shape[1], len(mean)) == (3, 1):
-        red, green, blue = images.split(1, dim=1)
-        images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
-    if images.shape[1] != len(mean) and (images.shape[1], len(mean)) != (1, 3):
-        raise UserError(
-            f"The model was trained on images of {len(mean)} bands, so it takes N x {len(mean)} x "
-            f"H x W, not the shape {tuple(images.shape)}."
-        )
-    # The mean goes first: added to a scaled image, it would be quantised to int8 with it.
-    deviation = (images - mean) * (STD / std)
-    return torch.where(deviation.isnan(), 0, deviation) + MEAN
 
 
 def reverses_bands(model: nn.Module) -> bool:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.checks import check_choice
-from unpoolx.errors import UserError
 from unpoolx.models.arguments import check_bands
+from unpoolx.models.inputs import model_input
 
 
 class Convention(NamedTuple):
@@ -25,19 +25,6 @@ CONVENTIONS = {
     "rgb_centred": Convention(False, (0.48235, 0.45882, 0.40784), _BYTES),
     "imagenet": Convention(False, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
-
-
-def check_images(images: Tensor) -> None:
-    """Scaling would promote bytes, and without a batch axis rows would pass for colours."""
-    if not images.is_floating_point():
-        raise UserError(
-            f"The model takes float RGB in [0, 1], not {images.dtype}. Divide bytes by 255."
-        )
-    if images.dim() != 4:
-        raise UserError(
-            f"The model takes a batch, N x 3 x H x W, not the shape {tuple(images.shape)}. "
-            "For one image, pass image[None]."
-        )
 
 
 class Preprocess(nn.Module):
@@ -63,7 +50,7 @@ class Preprocess(nn.Module):
         self.register_buffer("shift", torch.tensor(shift).view(-1, 1, 1), persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
-        check_images(image)
+        image = model_input(image)
         return (image.flip(1) if self.bgr else image) * self.scale + self.shift
 
     def extra_repr(self) -> str:

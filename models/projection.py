@@ -16,8 +16,9 @@ from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
 from unpoolx.models.blocks import ConvBlock, PlainBlock
 from unpoolx.models.decoders.index import IndexPool
+from unpoolx.models.inputs import normalised
 from unpoolx.models.modes import evaluating
-from unpoolx.models.normalise import normalised, reverses_bands
+from unpoolx.models.normalise import reverses_bands
 from unpoolx.models.registry import Model
 from unpoolx.models.vgg import batch_norm_of, encoder_stages
 

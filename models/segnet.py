@@ -10,8 +10,8 @@ with BatchNorm, mirrored by a decoder that unpools with the encoder's switches. 
 
 from torch import Tensor, nn
 
+from unpoolx import fusion
 from unpoolx.checks import check_choice
-from unpoolx.fusion import accelerate
 from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import he_conv, scaled
 from unpoolx.models.identity_start import start_decoder_as_identity, starts_as_identity
@@ -43,7 +43,7 @@ class SegNet(Model):
         self.decided = {"preprocessing": self.preprocess.name}
         self.encoder = vgg_encoder(width, decoder, in_channels=in_channels)
         self.decoder = vgg_decoder(DECODER, decoder, width)
-        self.classifier = accelerate(he_conv(scaled(64, width), num_classes, 3))
+        self.classifier = he_conv(scaled(64, width), num_classes, 3)
         add_dropout(self.encoder, self.decoder, dropout, dropout_at)
         if starts_as_identity(init):
             start_decoder_as_identity(self.decoder)
@@ -55,7 +55,7 @@ class SegNet(Model):
             levels.append(where)
         for up in self.decoder:
             x = up(x, *levels.pop())
-        return self.classifier(x).contiguous()
+        return fusion.contiguous(fusion.run([self.classifier], x))
 
 
 def add_dropout(encoder: nn.ModuleList, decoder: nn.ModuleList, dropout: float, at: str) -> None:

@@ -24,7 +24,7 @@ from unpoolx import ops
 from unpoolx.checks import check_amount, check_choice, check_count, check_flag
 from unpoolx.errors import UserError
 from unpoolx.fusion import Sequential
-from unpoolx.models.arguments import check_classes, check_dropout
+from unpoolx.models.arguments import check_classes, check_dropout, wants_details
 from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
 from unpoolx.models.blocks import he_conv
 from unpoolx.models.decoders import Decoder, make_decoder, make_pool
@@ -133,7 +133,7 @@ class SWWAE(Model):
                 intermediate.append((what, x))
             reconstruction = lowest(x, *wheres.pop())
         logits = None if self.classifier is None else self._logits(whats[-1])
-        if details:
+        if wants_details(details):
             return Autoencoded(reconstruction, logits, tuple(intermediate))
         if reconstruction is None:
             raise UserError(

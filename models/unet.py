@@ -18,8 +18,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from unpoolx import fusion
 from unpoolx.checks import check_choice
-from unpoolx.fusion import Sequential, accelerate
+from unpoolx.fusion import Sequential
 from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import ConvBlock, he_conv, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
@@ -77,7 +78,7 @@ class UNet(Model):
         )
         self.pools = nn.ModuleList(make_pool(decoder, channels=count) for count in ends[:-1])
         self.decoder = nn.ModuleList(UpStage(*pair, decoder) for pair in pairwise(ends[::-1]))
-        self.classifier = accelerate(he_conv(ends[0], num_classes, 1))
+        self.classifier = he_conv(ends[0], num_classes, 1)
         for stage in self.encoder[-2:] if dropout else ():
             stage.add_module("dropout", nn.Dropout(dropout))
 
@@ -90,4 +91,4 @@ class UNet(Model):
             x = stage(pooled)
         for up in self.decoder:
             x = up(x, *levels.pop())
-        return self.classifier(x).contiguous()
+        return fusion.contiguous(fusion.run([self.classifier], x))

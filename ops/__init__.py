@@ -4,6 +4,8 @@ if __name__ != "unpoolx.ops":
     # A second copy of the module would register the torch ops twice.
     raise ImportError("import this package as `from unpoolx import ops`, not as `import ops`")
 
+import torch.fx as _fx
+
 from .fused.conv import unpool_conv2d
 from .geometry import Geometry
 from .max_pool import max_pool1d, max_pool2d, max_pool3d, max_unpool, pool_at
@@ -58,3 +60,8 @@ __all__ = [
     "zero_pool",
     "zero_unpool",
 ]
+
+# torch.fx records a call of an op as one node, since the ops branch on shapes.
+for _name in __all__:
+    if _name.islower():
+        _fx.wrap(_name)

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from .arguments import Ints
 from .max_pool import max_pool1d, max_pool2d, max_pool3d, max_unpool, pool_at
 from .soft import SoftSwitches, soft_pool2d, soft_unpool
 from .switches import Switches
 from .upsample import avg_unpool, nearest_unpool, zero_pool, zero_unpool
+
+# torch.fx records a call of an op as one node, since the ops branch on shapes.
+for _op in (
+    *(max_pool1d, max_pool2d, max_pool3d, max_unpool, pool_at, soft_pool2d, soft_unpool),
+    *(avg_unpool, nearest_unpool, zero_pool, zero_unpool),
+):
+    fx.wrap(_op)
 
 
 class _Layer(nn.Module):
@@ -28,6 +35,8 @@ class _Layer(nn.Module):
 
 
 class _Pool(_Layer):
+    """Its `forward` unpacks the op's result, so that it returns a real tuple under torch.fx."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -47,17 +56,20 @@ class _Pool(_Layer):
 
 class MaxPool1d(_Pool):
     def forward(self, x: Tensor) -> tuple[Tensor, Switches]:
-        return max_pool1d(x, **self._settings())
+        y, switches = max_pool1d(x, **self._settings())
+        return y, switches
 
 
 class MaxPool2d(_Pool):
     def forward(self, x: Tensor) -> tuple[Tensor, Switches]:
-        return max_pool2d(x, **self._settings())
+        y, switches = max_pool2d(x, **self._settings())
+        return y, switches
 
 
 class MaxPool3d(_Pool):
     def forward(self, x: Tensor) -> tuple[Tensor, Switches]:
-        return max_pool3d(x, **self._settings())
+        y, switches = max_pool3d(x, **self._settings())
+        return y, switches
 
 
 class MaxUnpool(_Layer):
@@ -78,6 +90,7 @@ class _Blocks(_Layer):
         super().__init__(factor=factor)
 
 
+@fx.wrap
 def size_from(output_size: Any) -> Any:
     """A pooling's switches may stand for the size to return to."""
     return getattr(output_size, "input_size", output_size)
@@ -128,7 +141,8 @@ class SoftPool2d(_Pool):
         self._setting_names += ("beta",)
 
     def forward(self, x: Tensor) -> tuple[Tensor, SoftSwitches]:
-        return soft_pool2d(x, **self._settings())
+        what, where = soft_pool2d(x, **self._settings())
+        return what, where
 
 
 class SoftUnpool(nn.Module):

@@ -7,7 +7,7 @@ A call takes one of three routes, because no single one of torch's serves every 
 
 - Compilers, tracers and tensor subclasses see the registered op `torch.ops.unpoolx.*`.
 - Eager autograd and `torch.func` get an `autograd.Function`. A registered op's gradient cannot
-  be transformed, and its forward-mode derivative is silently zero.
+  be transformed, and it has no forward-mode derivative.
 - A call that nothing watches goes straight to the backend, which is several times quicker.
 """
 
@@ -21,7 +21,7 @@ from torch import Tensor
 from . import native, reference
 from .geometry import Geometry
 from .packing import packed_bytes
-from .torch_internals import transforms_active
+from .torch_internals import tangents_flow, transforms_active
 
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
@@ -158,10 +158,18 @@ def _register(name: str, tensors: str, results: str, function: Any, fake: Any) -
     def from_flat(f: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: f(*args[:-2], Geometry.from_flat(args[-2]), args[-1])
 
+    def kernel(*arguments: Any) -> Any:
+        if tangents_flow():  # torch would take the derivative to be zero
+            raise NotImplementedError(
+                f"an exported or traced program has no forward-mode derivative of {qualified}; "
+                "differentiate the model that it was made from"
+            )
+        return getattr(native, name)(*arguments)
+
     qualified = f"unpoolx::{name}"
     schema = f"({tensors}, SymInt[] geometry, bool channels_last) -> {results}"
     torch.library.define(qualified, schema, tags=(torch.Tag.pt2_compliant_tag,))
-    torch.library.impl(qualified, "default", from_flat(getattr(native, name)))
+    torch.library.impl(qualified, "default", from_flat(kernel))
     torch.library.register_fake(qualified, from_flat(fake))
     torch.library.register_vmap(
         qualified, lambda info, axes, *args: from_flat(function.vmap)(info, axes, *args)

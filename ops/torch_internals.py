@@ -6,6 +6,8 @@ is fused then, and the ops take their most general route.
 
 import copy
 import importlib
+import sys
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -16,15 +18,12 @@ from torch.autograd import forward_ad
 
 # A module's attributes that hold its parameters, buffers and children.
 TABLES = ("_parameters", "_buffers", "_modules")
-# A module for which one of these is set does more, when called, than its class's `forward`.
-HOOKS = (
-    "forward",
-    "_forward_hooks",
-    "_forward_pre_hooks",
-    "_backward_hooks",
-    "_backward_pre_hooks",
-    "_compiled_call_impl",
-)
+# A module for which one of these is set does more, when called, than its `forward`.
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# The attribute by which a module's `compile()` takes over its calls.
+CALL_SLOT = "_compiled_call_impl"
+# Beside `forward`, the methods that a call of one of torch's layers goes through.
+PRIVATE_METHODS = ("_call_impl", "_conv_forward", "_output_padding", "_check_input_dim")
 
 _complete = True
 
@@ -38,9 +37,24 @@ def transforms_active() -> bool:
     )
 
 
-def dispatch_modes_active() -> bool:
-    """Whether something, such as a FLOP counter, sees every op."""
-    return bool(torch._C._len_torch_dispatch_stack())
+def tangents_flow() -> bool:
+    """Whether an op that runs now may be asked for its forward-mode derivative."""
+    return _complete and forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+
+
+def calls_are_intercepted() -> bool:
+    """Whether something, such as a FLOP counter or torch.fx, sees every op or every layer."""
+    return bool(
+        nn.Module.__call__ is not nn.Module._wrapped_call_impl
+        or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_function_stack() and _has_function_mode())
+    )
+
+
+def _has_function_mode() -> bool:
+    """A default device is a mode too, but changes no layer."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
 
 
 def is_batched_gradient(grad: Tensor) -> bool:
@@ -70,8 +84,47 @@ def has_hooks(module: nn.Module) -> bool:
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or module._compiled_call_impl
+        or _is_compiled(module._compiled_call_impl)
     )
+
+
+def _is_compiled(call: Any) -> bool:
+    return call is not None and not isinstance(call, CallOverride)
+
+
+class CallOverride:
+    """Takes over the calls of one module, whose class stays as it is."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = weakref.ref(module)
+
+    def call(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """What `module(*args, **kwargs)` does instead of `plain_call`."""
+        raise NotImplementedError
+
+    @classmethod
+    def install(cls, module: nn.Module | None) -> Any:
+        """A module that its owner has compiled stays so."""
+        if module is None or not _complete or _is_compiled(vars(module).get(CALL_SLOT)):
+            return None
+        # Copies and pickles lose the slot. They keep the second entry, which installs both.
+        override = vars(module)[CALL_SLOT] = vars(module)["_call_override"] = cls(module)
+        return override
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.install, (self.module(),)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return plain_call(self.module(), *args, **kwargs)
+        # torch does not pass the module that is being called. It need not be `self.module`:
+        # DataParallel and meta-learning libraries clone a module by copying its `__dict__`.
+        return self.call(sys._getframe(1).f_locals["self"], *args, **kwargs)
+
+
+def plain_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`module`'s hooks and `forward`."""
+    return module._call_impl(*args, **kwargs)
 
 
 def children_by_name(module: nn.Module) -> dict[str, Any]:
@@ -114,11 +167,18 @@ def register_pytree(
         )
 
 
+class _Probe(CallOverride):
+    def call(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return plain_call(module, module)
+
+
 try:
     with torch.inference_mode(False):
         _tensor, _layer = torch.empty(0), nn.Identity()
     version(_tensor), has_hooks(_layer), [vars(_layer)[name] for name in TABLES]
-    transforms_active(), dispatch_modes_active(), in_activation_checkpoint()
-    is_batched_gradient(_tensor)
+    transforms_active(), calls_are_intercepted(), _has_function_mode(), in_activation_checkpoint()
+    is_batched_gradient(_tensor), torch._C._is_fwd_grad_enabled()
+    _Probe.install(_layer)
+    _complete = nn.Module._wrapped_call_impl(_layer, None) is _layer
 except (AttributeError, KeyError, TypeError):
     _complete = False

@@ -17,6 +17,7 @@ _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {
 }
 
 
+@torch.fx.wrap
 def conv_transpose(
     x: Tensor,
     weight: Tensor,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unpoolx import ops, registry
 from unpoolx.errors import UserError
-from unpoolx.fusion import Target, accelerate
+from unpoolx.fusion import Target
 
 
 class Decoder(nn.Module):
@@ -28,7 +28,8 @@ class Decoder(nn.Module):
 
     def to_size(self, x: Tensor, size: tuple[int, ...]) -> Tensor:
         """Go up to `size` where there was no pooling to undo."""
-        return self(x, Target(tuple(size)))
+        height, width = size
+        return self(x, Target((height, width)))
 
     @classmethod
     def make_pool(cls, pool: nn.Module, channels: int | None) -> nn.Module:
@@ -52,7 +53,7 @@ def copying_conv(channels: int, size: int, copies: int = 1) -> nn.Conv2d:
     conv = nn.Conv2d(channels, copies * channels, size, padding=size // 2, bias=False)
     weight = conv.weight.detach().zero_()
     weight[..., size // 2, size // 2] = torch.eye(channels).repeat_interleave(copies, 0)
-    return accelerate(conv)
+    return conv
 
 
 def _find(name: str) -> type[Decoder]:

@@ -2,11 +2,11 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from unpoolx import ops
+from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder
-from unpoolx.models.sizing import fit_to
 from unpoolx.ops.arguments import is_channels_last
 from unpoolx.ops.reference import accumulator, in_layout
 from unpoolx.registry import register
@@ -27,17 +27,24 @@ class DySample(Decoder):
         nn.init.zeros_(self.offsets.get_parameter("bias"))
 
     def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
-        (batch, channels, rows, columns), (height, width) = x.shape, switches.input_size
-        wide = accumulator(x.dtype)  # half precision cannot tell neighbouring points apart
-        offsets = fit_to(F.pixel_shuffle(self.offsets(x), self.factor), (height, width))
-        across, down = offsets.to(wide).reshape(batch * self.groups, 2, height, width).unbind(1)
-        across = (self._centres(width, across) + SCOPE * across) / columns
-        down = (self._centres(height, down)[:, None] + SCOPE * down) / rows
-        grid = torch.stack([across, down], -1) * 2 - 1
-        groups = x.to(wide).reshape(batch * self.groups, channels // self.groups, rows, columns)
-        y = F.grid_sample(groups, grid, padding_mode="border", align_corners=False)
-        return in_layout(y.reshape(batch, channels, height, width).to(x.dtype), is_channels_last(x))
+        offsets = sizing.fit_to(F.pixel_shuffle(self.offsets(x), self.factor), switches.input_size)
+        return _resampled(x, offsets, self.factor, self.groups)
 
-    def _centres(self, count: int, like: Tensor) -> Tensor:
-        """Of the output's pixels, in input pixels from the map's edge."""
-        return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / self.factor
+
+@fx.wrap
+def _resampled(x: Tensor, offsets: Tensor, factor: int, groups: int) -> Tensor:
+    """`x` at the centres of the output's pixels, which each group moves by its two `offsets`."""
+    (batch, channels, rows, columns), (height, width) = x.shape, offsets.shape[2:]
+    wide = accumulator(x.dtype)  # half precision cannot tell neighbouring points apart
+    across, down = offsets.to(wide).reshape(batch * groups, 2, height, width).unbind(1)
+    across = (_centres(width, factor, across) + SCOPE * across) / columns
+    down = (_centres(height, factor, down)[:, None] + SCOPE * down) / rows
+    grid = torch.stack([across, down], -1) * 2 - 1
+    maps = x.to(wide).reshape(batch * groups, channels // groups, rows, columns)
+    y = F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+    return in_layout(y.reshape(batch, channels, height, width).to(x.dtype), is_channels_last(x))
+
+
+def _centres(count: int, factor: int, like: Tensor) -> Tensor:
+    """Of the output's pixels, in input pixels from the map's edge."""
+    return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / factor

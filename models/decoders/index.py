@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.errors import UserError
 from unpoolx.fusion import Sequential
+from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder
-from unpoolx.models.sizing import fit_to
 from unpoolx.registry import register
 
 
@@ -25,7 +25,8 @@ class Indices:
 
     @property
     def input_size(self) -> tuple[int, ...]:
-        return tuple(self.weights.shape[-2:])
+        height, width = self.weights.shape[-2:]
+        return height, width
 
     @property
     def nbytes(self) -> int:
@@ -53,13 +54,14 @@ class IndexPool(nn.Module):
         nn.init.normal_(self.logits.get_parameter("cells.weight"), std=0.001)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Indices]:
-        factor, size = self.factor, x.shape[-2:]
+        height, width = x.shape[-2:]
+        factor, size = self.factor, (height, width)
         overhang = factor - 1 if self.ceil_mode else 0
-        x = fit_to(x, [(side + overhang) // factor * factor for side in size])
+        x = sizing.fit_to(x, [(side + overhang) // factor * factor for side in size])
         indices = self.logits(x).sigmoid()
         shares = F.pixel_shuffle(indices.softmax(1) * factor**2, factor).to(x.dtype)
         pooled = F.avg_pool2d(x * shares, factor)
-        return pooled, Indices(fit_to(F.pixel_shuffle(indices, factor), size))
+        return pooled, Indices(sizing.fit_to(F.pixel_shuffle(indices, factor), size))
 
 
 @register("decoder", "index")

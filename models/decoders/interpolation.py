@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unpoolx import ops
+from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder
-from unpoolx.models.sizing import fit_to
 from unpoolx.registry import register
 
 
@@ -19,7 +19,7 @@ class Bilinear(Decoder):
     def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
         # Scale by the factor and then trim: scaling straight to an odd size would shift the grid.
         x = F.interpolate(x, scale_factor=self.factor, mode="bilinear")
-        return fit_to(x, switches.input_size)
+        return sizing.fit_to(x, switches.input_size)
 
 
 def bilinear_kernel(factor: int, size: int) -> Tensor:

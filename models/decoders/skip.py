@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from unpoolx import ops
+from unpoolx import fusion, ops
 from unpoolx.models.decoders.base import copying_conv
 from unpoolx.models.decoders.interpolation import Bilinear
 from unpoolx.registry import register
@@ -23,4 +23,5 @@ class Skip(Bilinear):
         self.deep, self.lateral = copying_conv(channels, 1), copying_conv(channels, 1)
 
     def forward(self, x: Tensor, switches: ops.Switches, guide: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(self.deep(x), switches) + self.lateral(guide)
+        enlarged = super().forward(fusion.run([self.deep], x), switches)
+        return enlarged + fusion.run([self.lateral], guide)

@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from unpoolx import ops
+from unpoolx import fusion, ops
+from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder, copying_conv
-from unpoolx.models.sizing import fit_to
 from unpoolx.registry import register
 
 
@@ -22,4 +22,5 @@ class Subpixel(Decoder):
         self.conv = copying_conv(channels, 3, copies=factor**2)
 
     def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
-        return fit_to(F.pixel_shuffle(self.conv(x), self.factor), switches.input_size)
+        cells = fusion.run([self.conv], x)
+        return sizing.fit_to(F.pixel_shuffle(cells, self.factor), switches.input_size)

@@ -41,14 +41,24 @@ def unpool_conv2d(
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False, planar: bool = False
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    relu: bool = False,
+    planar: bool = False,
+    exact: bool = False,
 ) -> Tensor:
     """`conv2d(x, weight, bias, padding="same")`, then ReLU if asked.
 
-    The result has the faster layout, unless `planar` asks not to leave the contiguous one.
+    The result has the faster layout, unless `planar` asks not to leave the contiguous one. With
+    `exact`, it has the exact zeros and counts of torch's, and NaN only where that has.
     """
-    if tiles.suits(x, weight, bias, x.shape[-2:]):
-        return tiles.conv2d(x, weight, bias, x.shape[-2:], channels_last=not planar, relu=relu)
+    size = x.shape[-2:]
+    if tiles.suits(x, weight, bias, size) and not (exact and tiles.has_exact_results(x, weight)):
+        y = tiles.conv2d(x, weight, bias, size, channels_last=not planar, relu=relu)
+        # An infinity or NaN spoils its whole tile, in every channel.
+        if not exact or y.detach()[:, 0].sum().isfinite():
+            return y
     if not planar and applies(x, weight, bias) and x.device.type == "cpu" and x.dim() == 4:
         x = x.contiguous(memory_format=_torch_layout(x, weight))
     y = _torch_conv2d(x, weight, bias)

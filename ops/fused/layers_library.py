@@ -9,7 +9,7 @@ from ..build import Library
 from ..torch_internals import is_batched_gradient
 from .setting import applies
 
-_LAYERS = ("thin_conv", "expansion", "layout", "loss", "norm", "pool", "product")
+_LAYERS = ("thin_conv", "expansion", "indices", "layout", "loss", "norm", "pool", "product")
 _SOURCES = ("bindings", "conv/kernels", *(f"layers/{name}" for name in _LAYERS))
 LIBRARY = Library("fused", [f"fused/{name}.cpp" for name in _SOURCES], ["-ffp-contract=fast"])
 kernels: Any = torch.ops.unpoolx_layers
@@ -22,6 +22,7 @@ def can_fuse(x: Tensor) -> bool:
         and isinstance(x, Tensor)
         and applies(x)
         and x.is_cpu
+        and x.layout == torch.strided
         and x.dtype in (torch.float32, torch.float64)
         and not torch.is_autocast_enabled("cpu")
         and x.dim() == 4

@@ -30,6 +30,18 @@ def remember(x: Tensor, remake: Callable[..., Tensor], ingredients: Sequence[Ten
     _RECIPES[x] = _Recipe(remake, [each.detach() for each in ingredients], version(x))
 
 
+def forget(maps: Any) -> Any:
+    """Undo `remember` for a map or a tuple of them, which it returns.
+
+    This is for maps that other code gets: an edit through `.data` or NumPy leaves no trace.
+    """
+    if not torch.compiler.is_compiling() and _RECIPES:
+        for each in maps if isinstance(maps, tuple) else (maps,):
+            if isinstance(each, Tensor):
+                _RECIPES.pop(each, None)
+    return maps
+
+
 class _Slot:
     """Stands for a tensor that the layer saved. It is empty between forward and backward."""
 

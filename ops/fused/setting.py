@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from ..torch_internals import dispatch_modes_active, transforms_active
+from ..torch_internals import calls_are_intercepted, transforms_active
 
 
 def _from_environment() -> bool:
@@ -43,11 +43,11 @@ def applies(*tensors: Tensor | None) -> bool:
     """Whether fusion is on, and nothing about this call needs the plain layers.
 
     Traces and exports must hold ops that other runtimes know. `torch.func`, forward-mode
-    derivatives, operation counters and tensor subclasses need rules that only the plain ops have.
+    derivatives, torch's modes and tensor subclasses need rules that only the plain ops have.
     """
     if not _on or torch.jit.is_tracing() or torch.compiler.is_exporting():
         return False
-    if transforms_active() or (not torch.compiler.is_compiling() and dispatch_modes_active()):
+    if transforms_active() or (not torch.compiler.is_compiling() and calls_are_intercepted()):
         return False
     return all(tensor is None or type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
 

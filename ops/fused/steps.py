@@ -65,6 +65,7 @@ class Step:
         return x.relu() if self.relu else x
 
 
+@torch.fx.wrap
 def add_leading(x: Tensor, residual: Tensor) -> Tensor:
     """`x + residual`, where a residual with fewer channels has channels of zeros appended."""
     missing = x.shape[1] - residual.shape[1]

@@ -73,6 +73,14 @@ def pays(
     return tiled < batch * size[0] * size[1] * kernel * kernel * inputs * wide_out
 
 
+def has_exact_results(x: Tensor, weight: Tensor) -> bool:
+    """Whether a convolution that `suits` has a filter set by hand, or a patch of zeros.
+
+    Summed directly these give exact counts and zeros, which tiles would round.
+    """
+    return _ops.has_exact_results(x, weight)
+
+
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -171,5 +179,6 @@ torch.library.define(
     "(Tensor grad, Tensor x, Tensor weight, Tensor? packed, int fill, bool channels_last, "
     "bool for_x, bool for_weight) -> (Tensor, Tensor)",
 )
+torch.library.define("unpoolx_conv::has_exact_results", "(Tensor x, Tensor weight) -> bool")
 torch.library.register_fake("unpoolx_conv::forward", _fake_forward)
 torch.library.register_fake("unpoolx_conv::backward", _fake_backward)

@@ -4,11 +4,13 @@ import copy
 import gc
 import io
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.optimization import fuse
 from torch.nn.utils import parametrizations, prune
 
 import unpoolx
@@ -233,12 +235,123 @@ def test_only_modules_are_taken():
         unpoolx.accelerate(Staged().state_dict())
 
 
-def test_code_that_picks_layers_by_their_type_still_finds_them():
-    model = unpoolx.accelerate(unpoolx.accelerate(ConvNormRelu(3, 4)))
-    kinds = [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
-    assert [type(layer) for layer in model] == kinds
-    assert {type(layer) for layer in model} == set(kinds)
-    assert type(model[0]) != nn.ConvTranspose2d  # noqa: E721
-    assert type(model[0]).__base__ is nn.Conv2d
-    parametrizations.weight_norm(model[0])
-    assert type(model[0]) not in kinds
+def test_every_layer_keeps_its_class():
+    stock = Staged()
+    fast = unpoolx.accelerate(unpoolx.accelerate(copy.deepcopy(stock)))
+    assert all(type(a) is type(b) for a, b in zip(fast.modules(), stock.modules(), strict=True))
+
+
+def test_a_network_that_release_0_1_pickled_opens_accelerated():
+    stored = torch.load(
+        Path(__file__).parents[1] / "fixtures/accelerated_0_1.pt", weights_only=False
+    )
+    network, x = stored["network"], stored["input"]
+
+    def forward():
+        return network.up(network.unpool(*network.down(x)))
+
+    torch.testing.assert_close(forward(), stored["output"])
+    assert type(network.down[0]) is nn.Conv2d and kernels_run(forward)
+
+
+def test_a_replica_runs_on_its_own_weights():
+    """DataParallel copies a layer's attributes, and with them what `accelerate` has put there."""
+    conv, x = unpoolx.accelerate(nn.Conv2d(3, 4, 3, padding=1)), torch.rand(2, 3, 8, 8)
+    replica = conv._replicate_for_data_parallel()
+    replica.weight, replica.bias = 2 * conv.weight, 2 * conv.bias
+    torch.testing.assert_close(replica(x), 2 * conv(x))
+
+
+def test_a_layer_that_its_owner_compiled_stays_compiled():
+    model, graphs = nn.Sequential(nn.Sequential(nn.Conv2d(3, 4, 1), Viewing())), []
+    model[0].compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    assert not kernels_run(lambda: unpoolx.accelerate(model)(torch.rand(2, 3, 8, 8)))
+    assert graphs
+
+
+@pytest.mark.filterwarnings("ignore")  # torch.ao.quantization is deprecated
+def test_quantisation_aware_training_reaches_every_convolution():
+    results, x = [], torch.rand(2, 3, 16, 16)
+    stock = nn.Sequential(ConvNormRelu(3, 4), nn.Conv2d(4, 4, 1)).double()
+    for model in stock, unpoolx.accelerate(copy.deepcopy(stock)):
+        model.qconfig = torch.ao.quantization.get_default_qat_qconfig("x86", version=0)
+        results.append((prepared := torch.ao.quantization.prepare_qat(model))(x.double()))
+        assert hasattr(prepared[0][0], "weight_fake_quant")
+    torch.testing.assert_close(*results)
+
+
+def test_fx_folds_the_norms():
+    stock, x = Staged().down[0].eval(), torch.rand(2, 3, 16, 16)
+    fused = fuse(unpoolx.accelerate(copy.deepcopy(stock)))
+    called = [fused.get_submodule(n.target) for n in fused.graph.nodes if n.op == "call_module"]
+    assert [type(layer) for layer in called] == [nn.Conv2d, nn.ReLU] * 2
+    torch.testing.assert_close(fused(x), stock(x))
+
+
+class Competitive(nn.Module):
+    """FastSurfer's block: one slope, no sequence, and each norm's result used twice."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.act = nn.PReLU()
+        self.convs = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in "12")
+        self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in "12")
+
+    def forward(self, x):
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = torch.maximum(norm(conv(self.act(x))), x)
+        return x
+
+
+def by_keywords(unpool, y, indices, skip):
+    return unpool(input=y, indices=indices, output_size=skip.shape)
+
+
+# How published networks unpool, and join the result to the map from before the pooling.
+FORMS = {
+    "FastSurfer": lambda unpool, y, i, skip: torch.maximum(unpool(y, i), skip),
+    "CerebNet": lambda unpool, y, i, skip: torch.stack([unpool(y, i), skip], 4).max(4)[0],
+    "QuickNAT": lambda unpool, y, i, skip: torch.cat([skip, unpool(y, i, skip.shape)], 1),
+    "IndexNet": lambda unpool, y, i, skip: torch.cat([unpool(y, i), skip], 1),
+    "Deep Image Matting": lambda unpool, y, i, _: unpool(y, indices=i),
+    "its other port": by_keywords,
+}
+
+
+class SwitchNetwork(nn.Module):
+    def __init__(self, form):
+        super().__init__()
+        self.form, self.first = form, nn.Conv2d(3, 7, 5, padding=2)
+        self.down, self.bottom = Competitive(7), Competitive(7)
+        self.pool = nn.MaxPool2d((2, 2), stride=2, return_indices=True)
+        self.unpool = nn.MaxUnpool2d((2, 2), stride=2)
+        self.last = nn.Conv2d(14 if form in ("QuickNAT", "IndexNet") else 7, 2, 5, padding=2)
+
+    def forward(self, x):
+        skip = self.down.forward(self.first(x))
+        y, indices = self.pool(skip)
+        return self.last(FORMS[self.form](self.unpool, self.bottom.forward(y), indices, skip))
+
+
+def assert_same_and_fused(stock, images):
+    fast = unpoolx.accelerate(copy.deepcopy(stock))
+    torch.testing.assert_close(outcome(fast, images), outcome(stock, images), rtol=1e-8, atol=1e-8)
+    with torch.no_grad():
+        assert kernels_run(lambda: fast(images)) >= {
+            "unpoolx_conv::forward",
+            "unpoolx_layers::pack_indices",
+            "unpoolx_layers::unpack_indices",
+        }
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_forms_of_published_switch_networks(form, layout):
+    images = torch.rand(2, 3, 12, 16).double().contiguous(memory_format=layout)
+    assert_same_and_fused(SwitchNetwork(form).double().to(memory_format=layout), images)
+
+
+def test_monais_quicknat():
+    nets = pytest.importorskip("monai.networks.nets")
+    stock = nets.Quicknat(num_classes=3, num_channels=2, num_filters=6, drop_out=0.2)
+    assert_same_and_fused(stock.double(), torch.rand(2, 2, 32, 48).double())

@@ -127,6 +127,27 @@ def test_edits_keep_the_names_of_the_other_layers():
     assert list(block[1:3].state_dict()) == list(block.state_dict())
 
 
+@pytest.mark.parametrize("grow", ["append", "extend", "+=", "*=", "insert"])
+def test_growing_a_block_after_a_deletion_replaces_no_layer(grow):
+    first, third, new = nn.ReLU(), nn.Tanh(), nn.Sigmoid()
+    block = Sequential(first, nn.GELU(), third)
+    del block[1]
+    if grow == "+=":
+        block += nn.Sequential(new)
+    elif grow == "*=":
+        block *= 2
+    else:
+        getattr(block, grow)(*{"append": [new], "extend": [[new]], "insert": [2, new]}[grow])
+    assert list(block) == [first, third, *([first, third] if grow == "*=" else [new])]
+    assert block.get_submodule("2") is third
+
+
+def test_a_layer_appended_to_a_residual_ends_the_branch_whatever_its_name():
+    block = Residual({"add": AddShortcut()}, shortcut={"1": nn.Identity()})
+    del block[1]
+    assert block.append(nn.ReLU())(torch.tensor([[[[-1.0]]]])).item() == 0
+
+
 def test_a_layer_inserted_into_a_residual_joins_the_path_that_it_is_in():
     def made():
         branch = {"first": nn.Identity(), "add": AddShortcut()}

@@ -205,6 +205,14 @@ def test_export_with_dynamic_sizes(device, strict):
     assert_close(torch.export.load(io.BytesIO(file.getvalue())).module()(x), model(x))
 
 
+def test_an_exported_program_refuses_forward_mode_rather_than_give_zeros(x):
+    program = torch.export.export(ops.NearestUnpool(2), (x := x.detach(),)).module()
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        func.jvp(program, (x,), (x,))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        program(forward_ad.make_dual(x, x))
+
+
 def test_export_takes_and_returns_switches(x):
     y, switches = torch.export.export(ops.MaxPool2d(2), (x,)).module()(x)
     unpool = torch.export.export(ops.MaxUnpool(), (y, switches)).module()

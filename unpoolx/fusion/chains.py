@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
-from unpoolx.fusion.indices import with_indices
+from unpoolx.fusion.indices import Pooling, indices_of
 from unpoolx.fusion.recognise import AddShortcut, is_stock, keeps_size, pools_blocks, runs_as
-from unpoolx.fusion.runs import Run, Side, at
+from unpoolx.fusion.runs import Fused, Side, at
 from unpoolx.ops.fused import chain
 from unpoolx.ops.fused.layers_library import can_fuse
 from unpoolx.ops.fused.recompute import recomputing_input
@@ -20,7 +20,7 @@ MAX_WEIGHTS = 2**17
 _POINTWISE = (1, 1, 0, 0, 1, 1, 0, 0, 0)
 
 
-class Chain(Run):
+class Chain(Fused):
     """The last BatchNorm may have dropout and a shortcut before its activation."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Chain(Run):
         )
 
 
-class NormPool(Run):
+class NormPool(Fused):
     """BatchNorm, its activation and a 2x2 max pooling, without the map between them."""
 
     def __init__(self, norm: Chain, pool: Any) -> None:
@@ -66,15 +66,23 @@ class NormPool(Run):
         self.norm, self.pool = norm, pool
 
     def __call__(self, x: Any, side: Side) -> Any:
+        return self.as_stock(x, planar=False)
+
+    def as_stock(self, x: Any, planar: bool) -> Any:
         pool = self.pool
+        is_torchs = isinstance(pool, nn.MaxPool2d)
         if not (
             can_fuse(x)
             and pools_blocks(pool)
             and (pool.ceil_mode or x.shape[2] % 2 == x.shape[3] % 2 == 0)
         ):
-            return pool(self.norm(x, side))
+            return pool(self.norm(x, ()))
+        if is_torchs and pool.return_indices and torch.is_grad_enabled():
+            return Pooling([pool]).as_stock(self.norm(x, ()), planar)  # its backward reads them
         y, switches = chain.run_pooled(self.norm.current_steps(), x)
-        return with_indices(pool, y, switches) if isinstance(pool, nn.MaxPool2d) else (y, switches)
+        if not is_torchs:
+            return y, switches
+        return (y, indices_of(switches)) if pool.return_indices else y
 
 
 def match_chain(layers: list[nn.Module]) -> Chain | NormPool | None:
@@ -84,7 +92,7 @@ def match_chain(layers: list[nn.Module]) -> Chain | NormPool | None:
     one has begun, as in a bottleneck.
     """
     first, found = layers[0], Chain()
-    if is_stock(first, nn.Conv2d) and keeps_size(first) and first.kernel_size != (1, 1):
+    if is_stock(first, nn.Conv2d) and keeps_size(first) and first.weight.shape[-1] > 1:
         return None
 
     def take(wanted: bool) -> Any:
@@ -188,7 +196,7 @@ def _is_like(shortcut: Any, x: Tensor) -> bool:
     )
 
 
-class ResidualStack(Run):
+class ResidualStack(Fused):
     """`Residual` blocks that are one chain each. In inference they are one native call."""
 
     def __init__(self, blocks: list[nn.Module], chains: list[Chain]) -> None:

@@ -1,7 +1,7 @@
 """The containers that blocks are built from. Each fuses what it recognises and calls the rest."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -12,8 +12,9 @@ from unpoolx.fusion import recognise
 from unpoolx.fusion.guards import cached
 from unpoolx.fusion.plan import execute, plan
 from unpoolx.fusion.recognise import is_stock, runs_as
-from unpoolx.fusion.runs import Run
-from unpoolx.ops.torch_internals import children_by_name
+from unpoolx.fusion.runs import Run, Side
+from unpoolx.ops.fused.recompute import forget
+from unpoolx.ops.torch_internals import children_by_name, has_hooks
 
 
 class Sequential(nn.Sequential):
@@ -29,9 +30,15 @@ class Sequential(nn.Sequential):
             self.add_module(name, layer)
 
     def forward(self, x: Tensor, *side: Any) -> Any:  # type: ignore[override]
-        return execute(cached(self, plan), x, side)
+        return self._execute(cached(self, plan), x, side)
 
-    # torch's versions of these number the layers afresh, which would change the state dict's keys.
+    def _execute(self, runs: list[Run], x: Tensor, side: Side) -> Any:
+        # The caller and the hooks may edit maps unseen, so backward must not remake those.
+        y = execute(runs, forget(x), side)
+        return forget(y) if has_hooks(self) else y
+
+    # torch's versions of these take the layers' names for their positions. They would change the
+    # state dict's keys, or replace the layer that has the next number.
 
     def insert(self, index: int, module: nn.Module) -> Any:
         children = children_by_name(self)
@@ -47,6 +54,17 @@ class Sequential(nn.Sequential):
             number += 1
         self.add_module(str(number), module)
         return self
+
+    def extend(self, sequential: Iterable[nn.Module]) -> Any:
+        for module in list(sequential):  # which may be `self`
+            self.append(module)
+        return self
+
+    def __iadd__(self, other: Any) -> Any:
+        return self.extend(nn.Sequential() + other)  # with torch's check of `other`
+
+    def __imul__(self, other: int) -> Any:
+        return self.extend(list(self * other)[len(self) :])
 
     def __delitem__(self, index: int | slice) -> None:
         names = list(children_by_name(self))
@@ -74,11 +92,23 @@ class Residual(Sequential):
         self.shortcut_names = set(shortcut or ())
 
     def forward(self, x: Tensor, *side: Any) -> Any:  # type: ignore[override]
-        shortcut_path, branch = cached(self, _plan_paths)
-        shortcut = execute(shortcut_path, x, side)
-        if not isinstance(shortcut, tuple):
-            return execute(branch, x, (shortcut,))
-        return execute(branch, x, shortcut[:1]), *shortcut[1:]
+        main = self.main(x, *side)
+        if not isinstance(main, tuple):
+            return self.branch(x, add=main)
+        return self.branch(x, add=main[0]), *main[1:]
+
+    def main(self, x: Tensor, *side: Any) -> Any:
+        """The result of the `shortcut` layers, which ENet's paper calls the main branch."""
+        return self._execute(cached(self, _plan_paths)[0], x, side) if self.shortcut_names else x
+
+    def branch(self, x: Tensor, add: Tensor) -> Tensor:
+        """The result of the `branch` layers, whose `AddShortcut` adds `add`."""
+        return self._execute(cached(self, _plan_paths)[1], x, (add,))
+
+    def append(self, module: nn.Module) -> Any:
+        """The new layer ends the branch, even under the name of a deleted shortcut layer."""
+        self.shortcut_names = self.shortcut_names & children_by_name(self).keys()
+        return super().append(module)
 
     def insert(self, index: int, module: nn.Module) -> Any:
         """The new layer joins the path of the one that it goes in front of."""
@@ -119,6 +149,7 @@ class UpConv(Sequential):
                 and (conv.stride, conv.padding, conv.dilation) == ((1, 1), (0, 0), (1, 1))
                 and conv.groups == 1
                 and pad.padding == (conv.kernel_size[0] // 2, (conv.kernel_size[1] - 1) // 2) * 2
+                and decoder.factor == 2
             ):
                 # Three inputs in four would be zero, and a transposed convolution never visits
                 # them. It is torch's own op, so it serves on every device and in exports.
@@ -128,5 +159,6 @@ class UpConv(Sequential):
         return super().forward(x, Target((2 * x.shape[-2], 2 * x.shape[-1])))
 
 
-recognise.SEQUENCES.append(Sequential.forward)
-recognise.RESIDUALS.append(Residual.forward)
+recognise.register(Sequential, Residual)
+recognise.SEQUENCES.append(Sequential)
+recognise.RESIDUALS.append(Residual)

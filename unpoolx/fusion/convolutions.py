@@ -6,22 +6,23 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
-from unpoolx.fusion.recognise import is_stock, keeps_size, runs_as
-from unpoolx.fusion.runs import Run, Side, at
+from unpoolx.fusion.recognise import is_stock, keeps_size, runs_as_any
+from unpoolx.fusion.runs import Fused, Run, Side, at
 from unpoolx.ops.fused.conv import block_conv2d, conv2d, upsampled_conv2d
 from unpoolx.ops.fused.recompute import recomputing_input
 from unpoolx.ops.fused.setting import applies, autocasts
 from unpoolx.ops.torch_internals import has_hooks
 
 
-class Convolution(Run):
+class Convolution(Fused):
     """A convolution, with the decoder before it or the ReLU after it if there is one."""
 
     def __init__(self, decoder: Any, conv: nn.Conv2d, relu: nn.Module | None) -> None:
         super().__init__([each for each in (decoder, conv, relu) if each is not None])
         self.decoder, self.conv, self.relu = decoder, conv, relu is not None
 
-    def __call__(self, x: Any, side: Side, planar: bool = False) -> Any:
+    def __call__(self, x: Any, side: Side, **options: bool) -> Any:
+        """`options` are those of `conv2d`."""
         conv = self.conv
         if not applies(x, conv.weight, conv.bias):
             return super().__call__(x, side)
@@ -29,24 +30,26 @@ class Convolution(Run):
             y = recomputing_input(conv.forward, x)
             return y.relu() if self.relu else y
         return recomputing_input(
-            lambda x: self.by(conv.weight, conv.bias, x, side, self.relu, planar), x
+            lambda x: self.by(conv.weight, conv.bias, x, side, self.relu, **options), x
         )
 
+    def as_stock(self, x: Any, planar: bool) -> Any:
+        return self(x, (), planar=planar, exact=True)
+
     def by(
-        self, weight: Tensor, bias: Any, x: Tensor, side: Side, relu: bool, planar: bool = False
+        self, weight: Tensor, bias: Any, x: Tensor, side: Side, relu: bool, **options: bool
     ) -> Tensor:
         """The run's result, were these the convolution's weight and bias."""
         if self.decoder is None:
-            return conv2d(x, weight, bias, relu, planar)
-        y = _decode_and_convolve(self.decoder, x, side, weight, bias)
+            return conv2d(x, weight, bias, relu, **options)
+        if len(side) != 1 or not hasattr(side[0], "input_size") or x.dim() != 4:
+            return conv2d(Run([self.decoder])(x, side), weight, bias, relu, **options)
+        y = _decode_and_convolve(self.decoder, x, side[0], weight, bias)
         return y.relu_() if relu else y
 
 
-def _decode_and_convolve(layer: Any, x: Tensor, side: Side, weight: Tensor, bias: Any) -> Tensor:
-    where = side[0] if len(side) == 1 else None
-    size = getattr(where, "input_size", None)
-    if size is None or x.dim() != 4:
-        return conv2d(Run([layer])(x, side), weight, bias)
+def _decode_and_convolve(layer: Any, x: Tensor, where: Any, weight: Tensor, bias: Any) -> Tensor:
+    size = where.input_size
     if _is_recomputable(layer):
         # Backward may upsample again, after `functional_call` has put other parameters back.
         own = dict(layer.named_parameters())
@@ -67,7 +70,7 @@ def _is_recomputable(layer: nn.Module) -> bool:
     return type(layer).__dict__.get("recomputable", False) and not has_hooks(layer)
 
 
-class Folded(Run):
+class Folded(Fused):
     """In inference, a convolution takes in the BatchNorm after it, and then a ReLU or a 1x1 head.
 
     The folded weights are worked out in every call. That costs little beside the convolution, and
@@ -78,17 +81,22 @@ class Folded(Run):
         super().__init__([*first.layers, *fixed])
         self.first, self.norm, self.last, self.unfolded = first, fixed[0], at(fixed, 1), unfolded
 
-    def __call__(self, x: Any, side: Side) -> Any:
+    def as_stock(self, x: Any, planar: bool) -> Any:
+        return self(x, (), exact=True)
+
+    def __call__(self, x: Any, side: Side, **options: bool) -> Any:
         conv, norm, last = self.first.conv, self.norm, self.last
         if (
             torch.is_grad_enabled()
-            or not applies(x, conv.weight, conv.bias, norm.weight)
+            or not applies(x, conv.weight, conv.bias, norm.weight, getattr(last, "weight", None))
+            or not keeps_size(conv)
             # Half precision has too little range for a scale of 1 / sqrt(eps).
             or conv.weight.dtype not in (torch.float32, torch.float64)
             or autocasts(x)
             # On a small map it is cheaper to scale the output than the weights.
             or conv.weight[0].numel() * conv.in_channels >= x.numel()
         ):
+            x = self.first(x, side, **options)
             for each in self.unfolded:
                 x = each(x, side)
             return x
@@ -99,17 +107,17 @@ class Folded(Run):
             mixing = last.weight.flatten(1)
             bias = mixing @ bias if last.bias is None else mixing @ bias + last.bias
             weight = torch.einsum("ko,oihw->kihw", mixing, weight)
-        return self.first.by(weight, bias, x, side, relu=isinstance(last, nn.ReLU))
+        return self.first.by(weight, bias, x, side, isinstance(last, nn.ReLU), **options)
 
 
 def match_convolution(layers: list[nn.Module]) -> Convolution | None:
     first, second = layers[0], at(layers, 1)
     if is_stock(first, nn.Conv2d):
         return Convolution(None, first, second if is_stock(second, nn.ReLU) else None)
-    if is_stock(second, nn.Conv2d) and keeps_size(second):
-        kinds = (ops.MaxUnpool, ops.ZeroUnpool, ops.NearestUnpool)
-        if any(runs_as(first, kind) for kind in kinds) or _is_recomputable(first):
-            return Convolution(first, second, None)
+    kinds = (ops.MaxUnpool, ops.ZeroUnpool, ops.NearestUnpool)
+    is_decoder = runs_as_any(first, kinds) or _is_recomputable(first)
+    if is_decoder and is_stock(second, nn.Conv2d) and keeps_size(second):
+        return Convolution(first, second, None)
     return None
 
 
@@ -123,7 +131,7 @@ def foldable_after(first: Convolution, rest: list[nn.Module]) -> list[nn.Module]
         and all(each is not None for each in (norm.weight, norm.bias, norm.running_var))
     ):
         return []
-    is_head = is_stock(last, nn.Conv2d) and keeps_size(last) and last.kernel_size == (1, 1)
+    is_head = is_stock(last, nn.Conv2d) and keeps_size(last) and last.weight.shape[-1] == 1
     if is_stock(last, nn.ReLU) or (is_head and last.out_channels <= last.in_channels):
         return [norm, last]
     return [norm]

@@ -12,23 +12,27 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from unpoolx.fusion.recognise import type_of
+from unpoolx.fusion.recognise import FUNCTIONS, METHODS, iterates_plainly
 from unpoolx.ops.fused.setting import applies
-from unpoolx.ops.torch_internals import HOOKS, TABLES, has_global_hooks
+from unpoolx.ops.torch_internals import CALL_SLOT, HOOKS, TABLES, has_global_hooks
 
 Plan = TypeVar("Plan")
 
-# The attributes that a plan may depend on, beside parameters, buffers and children.
-_SETTINGS = {
-    nn.BatchNorm2d: ("training", "eps", "momentum", "track_running_stats"),
-    nn.SyncBatchNorm: ("training",),
-    nn.Conv2d: ("stride", "padding", "dilation", "padding_mode"),
-    nn.ConvTranspose2d: ("stride", "padding", "dilation", "output_padding"),
+# The attributes that a plan may depend on, beside parameters, buffers and children. A weight or a
+# statistic is among them when it is assigned as a plain tensor.
+_CONVOLUTION = ("weight", "bias", "stride", "padding", "dilation", "groups", "padding_mode")
+_NORM = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked", "training")
+_SETTINGS: dict[type, tuple[str, ...]] = {
+    nn.BatchNorm2d: (*_NORM, "eps", "momentum", "track_running_stats"),
+    nn.SyncBatchNorm: _NORM,
+    nn.Conv2d: _CONVOLUTION,
+    nn.ConvTranspose2d: (*_CONVOLUTION, "output_padding"),
     nn.Dropout2d: ("training",),
+    nn.PReLU: ("weight",),
 }
-_forward_of = operator.attrgetter("forward")
 
 
 class _Guard:
@@ -38,7 +42,14 @@ class _Guard:
 
     def __init__(self, container: nn.Sequential) -> None:
         self.modules = list(container.modules())[1:]  # not the key, or it would never be freed
-        self.kinds = list({id(kind): kind for kind in map(type, self.modules)}.values())
+        methods = {
+            kind: [name for name in (*METHODS, "__call__") if hasattr(kind, name)]
+            for kind in set(map(type, self.modules))
+        }
+        code = [(kind, name) for kind, names in methods.items() for name in names]
+        self.code = _columns(
+            [*code, *((F, FUNCTIONS[kind]) for kind in methods & FUNCTIONS.keys())]
+        )
         tables = [
             (vars(each), name)
             for each in (container, *self.modules)
@@ -46,11 +57,15 @@ class _Guard:
             if vars(each)[name] or (name == TABLES[-1] and isinstance(each, nn.Sequential))
         ]
         settings = [
-            (vars(each), name) for each in self.modules for name in _SETTINGS.get(type_of(each), ())
+            (vars(each), name)
+            for each in self.modules
+            for name in (*_SETTINGS.get(type(each), ()), CALL_SLOT)
         ]
         self.tables = [own[name] for own, name in tables]
         self.settings = _columns([*settings, *tables])
-        self.hooks = _columns(list(itertools.product(map(vars, self.modules), HOOKS)))
+        self.hooks = _columns(  # and methods that an instance has for itself
+            [(vars(each), name) for each in self.modules for name in (*HOOKS, *methods[type(each)])]
+        )
         self.values = self._current_values()
 
     def _current_values(self) -> list[Any]:
@@ -59,7 +74,7 @@ class _Guard:
             *itertools.chain.from_iterable(self.tables),  # the names, in their order
             *itertools.chain.from_iterable(map(dict.values, self.tables)),
             *map(type, self.modules),
-            *map(_forward_of, self.kinds),
+            *map(getattr, *self.code),
         ]
 
     def holds(self) -> bool:
@@ -71,7 +86,7 @@ class _Guard:
 
 
 def _columns(pairs: list[tuple[Any, str]]) -> tuple[Any, Any]:
-    return [dictionary for dictionary, _ in pairs], [key for _, key in pairs]
+    return [owner for owner, _ in pairs], [key for _, key in pairs]
 
 
 _GUARDS: weakref.WeakKeyDictionary[nn.Module, _Guard] = weakref.WeakKeyDictionary()
@@ -79,7 +94,7 @@ _GUARDS: weakref.WeakKeyDictionary[nn.Module, _Guard] = weakref.WeakKeyDictionar
 
 def cached(container: nn.Sequential, make: Callable[[Any], Plan]) -> Plan:
     """`make(container)`, or its earlier result if that still holds."""
-    if torch.compiler.is_compiling() or not applies():
+    if torch.compiler.is_compiling() or not applies() or not iterates_plainly(container):
         return make(container)
     guard = _GUARDS.get(container)
     if guard is not None and guard.holds() and not guard.sees_hooks():
@@ -88,6 +103,6 @@ def cached(container: nn.Sequential, make: Callable[[Any], Plan]) -> Plan:
     guard = _Guard(container)
     guard.plan = make(container)
     # A hook may refer to the container, and would keep it alive.
-    if not guard.sees_hooks() and not any(map(vars(container).get, HOOKS)):
+    if not guard.sees_hooks() and not any(map(vars(container).get, (*HOOKS, "forward"))):
         _GUARDS[container] = guard
     return guard.plan

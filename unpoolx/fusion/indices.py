@@ -1,67 +1,94 @@
-"""torch's 2x2 `MaxPool2d` and `MaxUnpool2d` on our kernels, with its int64 indices between them."""
+"""torch's 2x2 `MaxPool2d` and `MaxUnpool2d` on our kernels, with its int64 indices between them.
+
+Code can edit indices without a trace, through `.data` or NumPy. So they are read whenever torch
+would read them, in unpooling and in the pooling's backward pass.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from unpoolx import ops
 from unpoolx.fusion.recognise import is_stock, pools_blocks
-from unpoolx.fusion.runs import Run, Side
-from unpoolx.ops.fused.layers_library import can_fuse
-from unpoolx.ops.fused.recompute import remember
-from unpoolx.ops.torch_internals import version
-
-_SWITCHES = WeakIdKeyDictionary()  # of the indices that were made here, with their version
+from unpoolx.fusion.runs import Fused, Side
+from unpoolx.ops.arguments import is_channels_last
+from unpoolx.ops.fused.layers_library import can_fuse, kernels, needs_plain_backward
+from unpoolx.ops.fused.setting import applies
 
 
-class Pooling(Run):
+class Pooling(Fused):
     def __call__(self, x: Any, side: Side) -> Any:
+        return self.as_stock(x, planar=False)
+
+    def as_stock(self, x: Any, planar: bool) -> Any:
         (pool,) = self.layers
         if not can_fuse(x) or not pools_blocks(pool) or min(x.shape[2:]) < 2:
             return pool.forward(x)
-        return with_indices(pool, *ops.max_pool2d(x, 2, ceil_mode=pool.ceil_mode))
+        if pool.return_indices:
+            return _PoolWithIndices.apply(x, pool.ceil_mode, planar)
+        return ops.max_pool2d(x, 2, ceil_mode=pool.ceil_mode)[0]
 
 
 def match_pooling(layers: list[nn.Module]) -> Pooling | None:
     return Pooling(layers[:1]) if is_stock(layers[0], nn.MaxPool2d) else None
 
 
-def with_indices(pool: nn.MaxPool2d, y: Tensor, switches: ops.Switches) -> Any:
-    """What `pool` returns, from the maxima and the switches."""
-    if not pool.return_indices:
-        return y
-    (_, channels, rows, columns), width = y.shape, switches.input_size[1]
-    taps = torch.arange(256, device="cpu")[:, None] >> torch.arange(0, 8, 2, device="cpu") & 3
-    steps = (taps // 2 * width + taps % 2).index_select(0, switches.packed.flatten().int())
-    steps = steps.view(len(y), -1)[:, : channels * rows * columns]
-    if switches.channels_last:
-        steps = steps.unflatten(1, (rows, columns, channels)).movedim(3, 1)
-    down, across = (torch.arange(0, 2 * count, 2, device="cpu") for count in (rows, columns))
-    indices = steps.view(y.shape).add_(down[:, None] * width + across)
-    return y, note_switches(indices, switches)
+class _PoolWithIndices(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ceil_mode: bool, planar: bool) -> tuple[Tensor, Tensor]:
+        y, switches = ops.max_pool2d(x, 2, ceil_mode=ceil_mode)
+        indices = indices_of(switches).contiguous() if planar else indices_of(switches)
+        ctx.save_for_backward(indices)
+        ctx.set_materialize_grads(False)  # or the indices would get a gradient of zeros
+        ctx.size, ctx.channels_last = switches.input_size, switches.channels_last
+        return y, indices
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, None, None]:
+        if grad is None:
+            return None, None, None
+        (indices,), (height, width) = ctx.saved_tensors, ctx.size
+        if not needs_plain_backward(grad):
+            switches = switches_of(indices, ctx.size, ctx.channels_last)
+            if switches is not None:
+                layout = torch.channels_last if ctx.channels_last else torch.contiguous_format
+                return ops.max_unpool(grad.contiguous(memory_format=layout), switches), None, None
+        planes = indices.shape[:2]
+        zeros = grad.new_zeros(*planes, height * width)
+        spread = zeros.scatter_add(2, indices.reshape(*planes, -1), grad.reshape(*planes, -1))
+        return spread.view(*planes, height, width), None, None
 
 
-def note_switches(indices: Tensor, switches: ops.Switches | None) -> Tensor:
-    if switches is not None and not indices.is_inference():  # which counts no changes
-        _SWITCHES[indices] = switches, version(indices)
-    return indices
+def indices_of(switches: ops.Switches) -> Tensor:
+    """torch's indices of a 2x2 pooling, in the layout of its values."""
+    layout = *switches.input_size, switches.channels_last
+    return kernels.unpack_indices.default(switches.packed, switches.shape, *layout)
 
 
-def switches_of(indices: Any) -> ops.Switches | None:
-    switches, noted = _SWITCHES.get(indices, (None, 0)) if type(indices) is Tensor else (None, 0)
-    return switches if switches is not None and noted == version(indices) else None
+def switches_of(indices: Tensor, size: tuple[int, ...], channels_last: bool) -> ops.Switches | None:
+    """The switches for a map of `size`, unless an index lies outside its 2x2 block."""
+    pooled = tuple(indices.shape[2:])
+    if any(abs(full - 2 * count) > 1 for full, count in zip(size, pooled, strict=True)):
+        return None
+    packed = kernels.pack_indices.default(indices, *size, channels_last)
+    if packed is None:
+        return None
+    geometry = ops.Geometry(size, pooled, (2, 2), (2, 2), (0, 0), (1, 1))
+    return ops.Switches(packed, geometry, indices.shape[1], channels_last)
 
 
 def unpool(layer: nn.MaxUnpool2d, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:
-    """`layer`'s result. Backward keeps only the switches, and the next layer recomputes the map."""
-    switches = switches_of(indices)
-    if switches is not None and pools_blocks(layer) and input.shape == indices.shape:
-        doubled = [2 * side for side in input.shape[2:]]
-        if tuple(doubled if output_size is None else output_size[-2:]) == switches.input_size:
-            x = ops.max_unpool(input, switches)
-            if x.requires_grad:  # a copy, since torch's layer lets its input be changed afterwards
-                remember(x, lambda y: ops.max_unpool(y, switches), [input.detach().clone()])
-            return x
+    """`layer`'s result, for an input that has passed `can_fuse`. Backward keeps only switches."""
+    size = [2 * side for side in input.shape[2:]] if output_size is None else output_size
+    if (
+        pools_blocks(layer)
+        and applies(indices)
+        and (indices.dtype, indices.shape, indices.is_cpu) == (torch.int64, input.shape, True)
+        and len(size) in (2, 4)
+        and all(type(side) is int for side in size)
+    ):
+        switches = switches_of(indices, tuple(size[-2:]), is_channels_last(input))
+        if switches is not None:
+            return ops.max_unpool(input, switches)
     return layer.forward(input, indices, output_size)

@@ -1,6 +1,7 @@
 """Divides a list of layers into runs, and computes them."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -9,20 +10,32 @@ from torch import Tensor, nn
 from unpoolx.fusion.chains import Chain, NormPool, ResidualStack, match_chain
 from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolution
 from unpoolx.fusion.indices import match_pooling
-from unpoolx.fusion.recognise import RESIDUALS, flatten, has_forward
-from unpoolx.fusion.runs import Run, Side
+from unpoolx.fusion.recognise import RESIDUALS, flatten, is_foreign, runs_as_any
+from unpoolx.fusion.runs import Foreign, Run, Side
 from unpoolx.ops.fused.setting import applies
 
 
 def run(layers: Iterable[nn.Module], x: Tensor, *side: Any) -> Any:
-    """`Sequential(*layers)(x, *side)`, for layers that no one container holds."""
+    """`Sequential(*layers)(x, *side)`, for layers that no one container holds.
+
+    If `x` comes straight from a block, backward remakes it. So do not edit it through `.data`.
+    """
     return execute(plan(layers), x, side)
+
+
+class Deferred(Run):
+    """Layers that follow a user's code. It may assign their weights, so they are planned after."""
 
 
 def plan(layers: Iterable[nn.Module]) -> list[Run]:
     rest, runs = flatten(layers), []
     while rest:
-        runs.append(_first_run(rest) if applies() else Run(rest[:1]))
+        if not applies():
+            runs.append(Run(rest[:1]))
+        elif runs and isinstance(runs[-1], Foreign) and not is_foreign(rest[0]):
+            runs.append(Deferred(list(takewhile(lambda layer: not is_foreign(layer), rest))))
+        else:
+            runs.append(_first_run(rest))
         rest = rest[len(runs[-1].layers) :]
     return runs
 
@@ -30,11 +43,12 @@ def plan(layers: Iterable[nn.Module]) -> list[Run]:
 def execute(runs: list[Run], x: Any, side: Side) -> Any:
     """The last run's map, and then all that poolings have returned beside theirs."""
     where = []
-    for each in runs:
-        x = each(x, side)
-        if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
-            x, *more = x
-            where += more
+    for planned in runs:
+        for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
+            x = each(x, side)
+            if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
+                x, *more = x
+                where += more
     return (x, *where) if where else x
 
 
@@ -49,7 +63,7 @@ def _first_run(layers: list[nn.Module]) -> Run:
     if eager and (found := _match_stack(layers) or match_chain(layers) or match_pooling(layers)):
         return found
     if (first := match_convolution(layers)) is None:
-        return Run(layers[:1])
+        return (Foreign if eager and is_foreign(layers[0]) else Run)(layers[:1])
     rest = layers[len(first.layers) :]
     if not (fixed := foldable_after(first, rest)):
         return first
@@ -57,13 +71,13 @@ def _first_run(layers: list[nn.Module]) -> Run:
     norm = match_chain(rest) if eager else None
     if isinstance(norm, NormPool) or (norm is not None and len(norm.layers) > len(fixed)):
         return first
-    return Folded(first, fixed, [first, *plan(fixed)])
+    return Folded(first, fixed, plan(fixed))
 
 
 def _match_stack(layers: list[Any]) -> ResidualStack | None:
     chains: list[Chain] = []
     for block in layers:
-        if not has_forward(block, RESIDUALS) or block.shortcut_names:
+        if not runs_as_any(block, RESIDUALS) or block.shortcut_names:
             break
         runs = plan(block)
         if len(runs) != 1 or not isinstance(runs[0], Chain):

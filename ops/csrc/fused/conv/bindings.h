@@ -38,6 +38,17 @@ Tensor in_layout(const Tensor& x, bool channels_last) {
   return copy;
 }
 
+void check_filters(const Tensor& x, const Tensor& weight) {
+  TORCH_CHECK(x.scalar_type() == at::kFloat || x.scalar_type() == at::kDouble,
+              "tiled convolution takes float32 or float64");
+  TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && weight.dim() == 4 && weight.numel() > 0 &&
+                  weight.size(1) == x.size(1) && weight.scalar_type() == x.scalar_type(),
+              "tiled convolution takes a non-empty batch and a weight that matches it");
+  const int64_t size = weight.size(2);
+  TORCH_CHECK(size == weight.size(3) && size % 2 && size >= 3 && size <= kLargestKernel,
+              "tiled convolution takes square kernels of odd size from 3 to ", kLargestKernel);
+}
+
 // The input of a convolution, checked against the filters and the output's size.
 struct Input {
   Tensor values, switches;
@@ -47,14 +58,7 @@ struct Input {
   Input(const Tensor& x, const Tensor& weight, const MaybeTensor& packed, int64_t fill_code,
         int64_t height, int64_t width)
       : fill(Fill(fill_code)), height(height), width(width) {
-    TORCH_CHECK(x.scalar_type() == at::kFloat || x.scalar_type() == at::kDouble,
-                "tiled convolution takes float32 or float64");
-    TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && weight.dim() == 4 && weight.numel() > 0 &&
-                    weight.size(1) == x.size(1) && weight.scalar_type() == x.scalar_type(),
-                "tiled convolution takes a non-empty batch and a weight that matches it");
-    const int64_t size = weight.size(2);
-    TORCH_CHECK(size == weight.size(3) && size % 2 && size >= 3 && size <= kLargestKernel,
-                "tiled convolution takes square kernels of odd size from 3 to ", kLargestKernel);
+    check_filters(x, weight);
     TORCH_CHECK(fill_code >= 0 && fill_code <= int(Fill::kNearest), "unknown fill ", fill_code);
     const auto fits = [&](int64_t stored, int64_t full) {
       return fill == Fill::kNone ? full == stored : std::abs(full - 2 * stored) <= 1;
@@ -155,6 +159,21 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& values, co
 }
 
 template <class T>
+bool has_exact_results_as(const Tensor& x, const Tensor& weight) {
+  const auto size = x.sizes();
+  const Strided<T> input{x.const_data_ptr<T>(), size[0], size[1], size[2], size[3],
+                         x.strides().data()};
+  return Kernels<T>::has_exact_results(input, filters_of<T>(weight), weight.size(0), weight.size(2),
+                                       threads());
+}
+
+bool has_exact_results(const Tensor& x, const Tensor& weight) {
+  check_filters(x, weight);
+  const bool single = x.scalar_type() == at::kFloat;
+  return (single ? has_exact_results_as<float> : has_exact_results_as<double>)(x, weight);
+}
+
+template <class T>
 void taps_grad_as(const Tensor& grad, const Tensor& x, int64_t stride, int64_t padding,
                   const Tensor& sums) {
   Kernels<T>::taps_grad(dense_map<T>(x), dense_map<T>(grad), sums.size(1), stride, padding,
@@ -177,6 +196,7 @@ Tensor taps_grad(const Tensor& grad, const Tensor& x, int64_t size, int64_t stri
 TORCH_LIBRARY_IMPL(unpoolx_conv, CPU, library) {
   library.impl("forward", forward);
   library.impl("backward", backward);
+  library.impl("has_exact_results", has_exact_results);
   library.impl("taps_grad", taps_grad);
 }
 

@@ -2,8 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <new>
 
+#include "exact.h"
 #include "fourier.h"
 #include "layout.h"
 #include "ties.h"
@@ -61,6 +63,20 @@ void Kernels<T>::run(const Job<T>& job, Threads threads) {
   threads.run(job.input.batch, [&](int64_t begin, int64_t end) {
     for (int64_t n = begin; n < end; ++n) Ties<T>(job.input, n, job.size).restore(job.output, n);
   });
+}
+
+template <class T>
+bool Kernels<T>::has_exact_results(const Strided<T>& input, const Filters<T>& filters,
+                                   int64_t outputs, int size, Threads threads) {
+  if (has_designed_filter(filters, outputs, input.channels, size)) return true;
+  std::atomic<bool> found = false;
+  const int64_t bands = ceil_div(input.height, size);
+  threads.run(input.batch * bands, [&](int64_t begin, int64_t end) {
+    for (int64_t band = begin; band < end && !found; ++band) {
+      if (has_zero_patch(input, band / bands, band % bands * size, size)) found = true;
+    }
+  });
+  return found;
 }
 
 template <class T>

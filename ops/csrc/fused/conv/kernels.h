@@ -22,6 +22,14 @@ struct Map {
   const uint8_t* switches = nullptr;  // two bits each, in the order of `data`; whole bytes a sample
 };
 
+// A map in any layout.
+template <class T>
+struct Strided {
+  const T* data;
+  int64_t batch, channels, height, width;
+  const int64_t* strides;
+};
+
 using Work = std::function<void(int64_t, int64_t)>;
 
 struct Threads {
@@ -62,6 +70,10 @@ struct Job {
 template <class T>
 struct Kernels {
   static void run(const Job<T>& job, Threads threads);
+
+  // Whether a direct convolution has exact results that tiles would round; see exact.h.
+  static bool has_exact_results(const Strided<T>& input, const Filters<T>& filters, int64_t outputs,
+                                int size, Threads threads);
 
   // From contiguous to channels-last, or back.
   static void change_layout(const T* from, T* to, int64_t batch, int64_t channels, int64_t cells,

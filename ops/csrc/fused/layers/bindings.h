@@ -188,6 +188,33 @@ std::vector<Tensor> convolve_backward(const Tensor& grad, const Tensor& input, c
   return {grad_x, grad_weight};
 }
 
+Pooled plan_pooled(IntArrayRef shape, int64_t height, int64_t width, bool channels_last) {
+  TORCH_CHECK(shape.size() == 4 && *std::min_element(shape.begin(), shape.end()) > 0 &&
+                  std::abs(height - 2 * shape[2]) <= 1 && std::abs(width - 2 * shape[3]) <= 1,
+              "a 2x2 pooling of ", height, "x", width, " does not give the shape ", shape);
+  return {shape[0], shape[1], shape[2], shape[3], height, width, channels_last};
+}
+
+at::MemoryFormat format_of(const Pooled& map) {
+  return map.channels_last ? kChannelsLast : at::MemoryFormat::Contiguous;
+}
+
+// None if an index is outside its block.
+Optional pack_indices(const Tensor& indices, int64_t height, int64_t width, bool channels_last) {
+  const Pooled map = plan_pooled(indices.sizes(), height, width, channels_last);
+  const Tensor dense = indices.contiguous(format_of(map));
+  const Tensor switches = empty({map.samples, map.bytes()}, at::kByte);
+  return map.pack(data<int64_t>(dense), data<uint8_t>(switches)) ? switches : Optional();
+}
+
+Tensor unpack_indices(const Tensor& switches, IntArrayRef shape, int64_t height, int64_t width,
+                      bool channels_last) {
+  const Pooled map = plan_pooled(shape, height, width, channels_last);
+  const Tensor indices = at::detail::empty_cpu(shape, at::kLong, false, format_of(map));
+  map.unpack(vector_of<uint8_t>(switches, map.samples * map.bytes()), data<int64_t>(indices));
+  return indices;
+}
+
 CrossEntropy plan_loss(const Tensor& logits, const Tensor& labels, const Tensor& weights,
                        int64_t ignored) {
   TORCH_CHECK(logits.dim() == 4 && logits.numel() > 0 && logits.is_contiguous() &&
@@ -254,6 +281,11 @@ TORCH_LIBRARY(unpoolx_layers, m) {
          "(Tensor grad, Tensor x, Tensor weight, int[] settings, bool for_input, Tensor(a!)? onto)"
          " -> Tensor[]",
          &convolve_backward);
+  define("pack_indices", "(Tensor indices, int height, int width, bool channels_last) -> Tensor?",
+         &pack_indices);
+  define("unpack_indices",
+         "(Tensor switches, int[] shape, int height, int width, bool channels_last) -> Tensor",
+         &unpack_indices);
   define("cross_entropy", "(" LOSS_SCHEMA ") -> float", &cross_entropy);
   define("cross_entropy_backward", "(float grad, " LOSS_SCHEMA ") -> Tensor",
          &cross_entropy_backward);

@@ -94,6 +94,18 @@ struct LayoutKernels {
   static void to_planes(Map<T> map, T* planes);
 };
 
+// A dense map of rows x columns, whose cells are the 2x2 blocks of one of height x width. Its
+// switches and torch's indices are both in its own layout.
+struct Pooled {
+  int64_t samples, channels, rows, columns, height, width;
+  bool channels_last;
+
+  int64_t size() const { return channels * rows * columns; }  // of a sample
+  int64_t bytes() const { return (size() + 3) / 4; }          // of a sample's switches
+  bool pack(const int64_t* indices, uint8_t* switches) const;  // false if one is outside its block
+  void unpack(const uint8_t* switches, int64_t* indices) const;
+};
+
 // The sum over pixels of weights[label] * -log(softmax(logits)[label]). Logits are channels-first.
 struct CrossEntropy {
   const float *logits, *weights;
