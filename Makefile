@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 DEVICE ?= cuda
+EXTRAS ?= dev$(shell nvidia-smi -L > /dev/null 2>&1 && echo ,cuda)
 TESTS ?= -n 2
 
 .PHONY: train test lint gpu platforms
@@ -26,5 +27,5 @@ platforms:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install $(PINS) -e ".[dev]"
+	$(BIN)/pip install $(PINS) -e ".[$(EXTRAS)]"
 	touch $@

@@ -197,16 +197,22 @@ class Library:
         if shutil.which(compiler.split()[0]) is None:
             raise RuntimeError(f"found no C++ compiler {compiler!r}; install g++, or set CXX")
         includes, link_flags = [str(self.root)], []
+        finding_nvcc: Any = contextlib.nullcontext()
         if any(source.suffix == ".cu" for source in self.sources):
-            toolkit = _cuda_toolkit(cpp_extension.CUDA_HOME)
+            from unittest import mock  # torch reads CUDA_HOME once, on import
+
+            finding_nvcc = mock.patch.object(cpp_extension, "CUDA_HOME", str(nvcc().parents[1]))
+            toolkit = _cuda_toolkit()
             includes.append(str(toolkit / "include"))
-            link_flags.append(f"-L{toolkit / 'lib64'}")
+            link_flags += [f"-L{scratch}", f"-L{toolkit / 'lib64'}"]
+            for runtime in list(toolkit.glob("lib/libcudart.so.*"))[:1]:
+                (scratch / "libcudart.so").symlink_to(runtime)  # a name that wheels lack
         _say(
             f"compiling the {self.name} kernels, which can take a minute; "
             f"they are then kept in {cache_folder()}"
         )
         start = time.monotonic()
-        with _ninja_on_path():
+        with _ninja_on_path(), finding_nvcc:
             path = cpp_extension.load(
                 f"unpoolx_{stem}",
                 [str(source) for source in self.sources],
@@ -265,14 +271,26 @@ def _cpp_extension() -> ModuleType:
     return cpp_extension
 
 
-def _cuda_toolkit(guess: str | None) -> Path:
-    """Where nvcc says it is installed. torch's guess is wrong if nvcc is a wrapper script."""
-    nvcc = Path(guess or "") / "bin" / "nvcc"
-    if guess is None or not nvcc.exists():
-        raise RuntimeError("found no nvcc; install the CUDA toolkit, or set CUDA_HOME")
-    plan = subprocess.run([nvcc, "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
+def nvcc() -> Path:
+    """That of CUDA_HOME; or else the wheel's, which matches torch's CUDA; or else the system's."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    wheels = getattr(importlib.util.find_spec("nvidia"), "submodule_search_locations", ())
+    homes = [os.environ.get("CUDA_HOME"), *(Path(each, f"cu{major}") for each in wheels)]
+    for home in filter(None, [*homes, _cpp_extension().CUDA_HOME]):
+        if (found := Path(home, "bin", "nvcc")).exists():
+            return found
+    raise FileNotFoundError(
+        "found no nvcc. If torch is for CUDA 13, pip install 'cuda-toolkit[nvcc,cccl]=="
+        f"{torch.version.cuda}.*', as unpoolx's extra `cuda` does. Otherwise install the CUDA "
+        "toolkit, and set CUDA_HOME."
+    )
+
+
+def _cuda_toolkit() -> Path:
+    """Where nvcc says it is installed, which is elsewhere if it is a wrapper script."""
+    plan = subprocess.run([nvcc(), "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
     top = re.search(r"^#\$ TOP=(.+)$", plan.stderr, re.MULTILINE)
-    return Path(top[1] if top else guess).resolve()
+    return Path(top[1] if top else nvcc().parents[1]).resolve()
 
 
 @contextlib.contextmanager

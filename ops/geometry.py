@@ -57,6 +57,11 @@ class Geometry:
                 return True
         return False
 
+    @property
+    def is_blockwise(self) -> bool:
+        """Whether each window is the first cells of a block of its own, as in a 2x2 pooling."""
+        return not (self.overlaps or any(self.padding) or max(self.dilation) > 1)
+
     def fields(self) -> tuple[tuple[int, ...], ...]:
         return (
             self.input_size,

@@ -18,17 +18,22 @@ def to_indices(offsets: Tensor, geometry: Geometry, format: str, include_batch: 
     return torch.where(cells < math.prod(geometry.input_size), first + cells * step, -1)
 
 
-def to_offsets(indices: Tensor, geometry: Geometry, format: str, include_batch: bool) -> Tensor:
-    """The inverse of `to_indices`. Refuses an index that is not a tap of its window."""
-    first, step = _numbering(indices, geometry, format, include_batch)
-    cells = (indices - first) // step
+def offsets_at(cells: Tensor, geometry: Geometry) -> Tensor:
+    """The tap of its window at or before each flat cell of a plane."""
     offsets, place_value = torch.zeros_like(cells), 1
     for axis in reversed(range(geometry.dims)):
         size, _, kernel, _, _, dilation = geometry.along(axis)
-        tap = (cells % size - window_starts(geometry, axis, indices.device)) // dilation
+        tap = (cells % size - window_starts(geometry, axis, cells.device)) // dilation
         offsets += tap.clamp(0, kernel - 1) * place_value
         cells, place_value = cells // size, place_value * kernel
-    # Whatever was rounded or clamped above does not come back the same.
+    return offsets
+
+
+def to_offsets(indices: Tensor, geometry: Geometry, format: str, include_batch: bool) -> Tensor:
+    """The inverse of `to_indices`. Refuses an index that is not a tap of its window."""
+    first, step = _numbering(indices, geometry, format, include_batch)
+    offsets = offsets_at((indices - first) // step, geometry)
+    # Whatever was rounded or clamped does not come back the same.
     wrong = (to_indices(offsets, geometry, format, include_batch) != indices) | (indices < 0)
     if not indices.is_meta and wrong.any():
         sample, channel, *window = wrong.nonzero()[0].tolist()

@@ -106,6 +106,9 @@ def _max_pool(
         raise TypeError(f"max pooling takes floating-point or integer tensors, got {x.dtype}")
     geometry = pooling_geometry(shape[-dims:], kernel_size, stride, padding, dilation, ceil_mode)
     channels_last = is_channels_last(batch)
+    if primitives.has_only_stock_kernels(x, geometry):
+        y, indices = primitives.stock_max_pool(x, geometry, channels_last)
+        return y, Switches.holding(indices, geometry, channels_last)
     y, packed = primitives.max_pool(batch, geometry, channels_last)
     if batch is not x:
         y, packed = y.squeeze(0), packed.squeeze(0)
@@ -132,6 +135,8 @@ def _line_up(x: Tensor, switches: Switches, pooled: bool) -> tuple[Tensor, Tenso
         )
     batch = x if is_batched(shape, dims) else x.unsqueeze(0)
     channels_last = is_channels_last(batch)
+    if switches.held_indices is not None and not (is_compiling() or torch.jit.is_tracing()):
+        return batch, switches.held_indices, channels_last
     # A tensor with one cell a channel is in both layouts at once, and exports have no layouts.
     differs = channels_last != switches.channels_last and not torch.compiler.is_exporting()
     if differs and math.prod(shape[-dims:]) > 1:

@@ -1,4 +1,4 @@
-"""Which backend runs a primitive: the device's native kernels, or the reference."""
+"""Which backend runs a primitive: the device's native kernels, or plain torch."""
 
 import functools
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import reference
+from . import pointwise, reference, stock
 from .build import Library, forced_backend
 from .geometry import Geometry
 from .self_check import DTYPES, disagreement
@@ -40,19 +40,25 @@ def backend(device: str | torch.device = "cpu") -> str:
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
     if kernels := kernels_for(x):
         return kernels.max_pool.default(x, geometry.flat(), channels_last)
-    return reference.max_pool(x, geometry, channels_last)
+    return _plain(geometry).max_pool(x, geometry, channels_last)
 
 
 def spread(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
-    if kernels := kernels_for(x):
+    if not stock.are_indices(packed) and (kernels := kernels_for(x)):
         return kernels.spread.default(x, packed, geometry.flat(), channels_last)
-    return reference.spread(x, packed, geometry, channels_last)
+    return _plain(geometry, packed).spread(x, packed, geometry, channels_last)
 
 
 def collect(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
-    if kernels := kernels_for(x):
+    if not stock.are_indices(packed) and (kernels := kernels_for(x)):
         return kernels.collect.default(x, packed, geometry.flat(), channels_last)
-    return reference.collect(x, packed, geometry, channels_last)
+    return _plain(geometry, packed).collect(x, packed, geometry, channels_last)
+
+
+def _plain(geometry: Geometry, switches: Tensor | None = None) -> Any:
+    if stock.are_indices(switches):
+        return stock
+    return pointwise if pointwise.suits(geometry) else reference
 
 
 def kernels_for(x: Tensor) -> Any:

@@ -5,7 +5,8 @@
 
 A call takes one of three routes, because no single one of torch's serves every use:
 
-- Compilers, tracers and tensor subclasses see the registered op `torch.ops.unpoolx.*`.
+- Compilers, tracers and tensor subclasses see the registered op `torch.ops.unpoolx.*`. But off
+  the CPU, `torch.compile` sees pointwise ops where the windows allow, so that it can fuse them.
 - Eager autograd and `torch.func` get an `autograd.Function`. A registered op's gradient cannot
   be transformed, and it has no forward-mode derivative.
 - A call that nothing watches goes straight to the backend, which is several times quicker.
@@ -18,15 +19,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import native, reference
+from . import native, pointwise, reference, stock
+from .build import forced_backend
 from .geometry import Geometry
 from .packing import packed_bytes
-from .torch_internals import tangents_flow, transforms_active
+from .torch_internals import assume_constant_result, tangents_flow, transforms_active
 
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
     """See `reference.max_pool`."""
     return _route("max_pool", _MaxPool, (x,), geometry, channels_last)
+
+
+def has_only_stock_kernels(x: Tensor, geometry: Geometry) -> bool:
+    is_eager = not (torch.compiler.is_compiling() or torch.jit.is_tracing() or transforms_active())
+    return is_eager and stock.suits(x, geometry) and native.kernels_for(x) is None
+
+
+def stock_max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
+    """The maxima and torch's indices, which `spread` and `collect` take as they do switches."""
+    return _StockMaxPool.apply(x, geometry, channels_last)
 
 
 def spread(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
@@ -46,10 +58,32 @@ def _route(
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         if transformed:  # the compiler cannot follow a Function that has a jvp
             return getattr(reference, name)(*tensors, geometry, channels_last)
+        if _is_to_be_fused(tensors[0], geometry):
+            if name == "max_pool":
+                return pointwise.MaxPool.apply(*tensors, geometry, channels_last)
+            return pointwise.Linear.apply(name == "spread", *tensors, geometry, channels_last)
         return getattr(torch.ops.unpoolx, name).default(*tensors, geometry.flat(), channels_last)
     if transformed or (tensors[0].requires_grad and torch.is_grad_enabled()):
         return function.apply(*tensors, geometry, channels_last)
     return _compute(name, *tensors, geometry, channels_last)
+
+
+def _is_to_be_fused(x: Tensor, geometry: Geometry) -> bool:
+    """On a CPU our kernels beat the compiler's, and an export holds for every device.
+
+    Packing bits would tie a graph to some of its dynamic sizes, which the registered ops do not.
+    """
+    if not torch.compiler.is_dynamo_compiling() or torch.compiler.is_exporting():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # a slow import
+
+    is_static = all(has_static_value(each) for each in (*x.shape[1:], *geometry.flat()))
+    return (not x.is_cpu or _builds_nothing()) and is_static and pointwise.suits(geometry)
+
+
+@assume_constant_result
+def _builds_nothing() -> bool:
+    return forced_backend() == "reference"
 
 
 def _compute(name: str, *arguments: Any) -> Any:
@@ -84,6 +118,10 @@ class _MaxPool(torch.autograd.Function):
     def vmap(info: Any, axes: Sequence[int | None], x: Tensor, *settings: Any) -> Any:
         samples, batch = _into_batch(x, axes[0], info.batch_size)
         return tuple(result.unflatten(0, batch) for result in max_pool(samples, *settings)), (0, 0)
+
+
+class _StockMaxPool(_MaxPool):
+    forward = staticmethod(stock.max_pool)  # type: ignore[assignment]
 
 
 def _linear(name: str, itself: Callable[..., Tensor], adjoint: Callable[..., Tensor]) -> Any:

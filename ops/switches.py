@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from .arguments import Ints, is_batched, per_axis, shape_of
 from .geometry import Geometry, pooling_geometry
-from .indices import check_format, to_indices, to_offsets
+from .indices import check_format, offsets_at, to_indices, to_offsets
 from .packing import pack, packed_bytes, unpack
-from .torch_internals import register_pytree
+from .torch_internals import register_pytree, transforms_active
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +34,27 @@ class Switches:
     geometry: Geometry
     channels: int
     channels_last: bool = False
+    held_indices: ClassVar[Tensor | None] = None
+
+    @staticmethod
+    def holding(indices: Tensor, geometry: Geometry, channels_last: bool) -> "Switches":
+        """Switches that stay as torch's pooling gave them until their bytes are asked for."""
+        switches = object.__new__(Switches)
+        about = {"geometry": geometry, "channels": indices.shape[1], "channels_last": channels_last}
+        vars(switches).update(about, held_indices=indices)
+        return switches
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "packed" or self.held_indices is None:
+            raise AttributeError(f"Switches have no attribute {name!r}")
+        offsets = offsets_at(self.held_indices, self.geometry)
+        packed = pack(offsets, self.geometry, self.channels_last)
+        if not (torch.compiler.is_compiling() or transforms_active()):
+            vars(self).update(packed=packed, held_indices=None)
+        return packed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def input_size(self) -> tuple[int, ...]:
@@ -43,6 +64,8 @@ class Switches:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the pooled values."""
+        if self.held_indices is not None:
+            return shape_of(self.held_indices)
         return (*shape_of(self.packed)[:-1], self.channels, *self.geometry.output_size)
 
     def size(self) -> torch.Size:
@@ -51,7 +74,7 @@ class Switches:
 
     @property
     def device(self) -> torch.device:
-        return self.packed.device
+        return (self.packed if self.held_indices is None else self.held_indices).device
 
     @property
     def nbytes(self) -> int:

@@ -4,7 +4,9 @@ import ctypes
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -232,20 +234,48 @@ def check_division(host):
             assert host.quotient(n, divisor) == n // divisor
 
 
-@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+NVCC_WHEEL = [
+    file.locate()
+    for wheel in metadata.distributions(name="nvidia-cuda-nvcc")
+    for file in wheel.files
+    if file.parts == ("nvidia", f"cu{str(torch.version.cuda)[:2]}", "bin", "nvcc")
+]
+
+
+def test_nvcc_is_that_of_cuda_home_then_the_wheels_then_the_systems(tmp_path, monkeypatch):
+    homes = [tmp_path / each for each in ("chosen", "nvidia/cu99", "system")]
+    for home in homes:
+        (home / "bin").mkdir(parents=True)
+        (home / "bin" / "nvcc").touch()
+    monkeypatch.setenv("CUDA_HOME", str(homes[0]))
+    monkeypatch.delitem(sys.modules, "nvidia", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(build._cpp_extension(), "CUDA_HOME", str(homes[2]))
+    monkeypatch.setattr(torch.version, "cuda", "99.1")
+    for home in homes:
+        assert build.nvcc() == home / "bin" / "nvcc"
+        build.nvcc().unlink()
+    with pytest.raises(FileNotFoundError, match=r"cccl\]==99\.1\.\*"):
+        build.nvcc()
+
+
+@pytest.mark.skipif(not (NVCC_WHEEL or shutil.which("nvcc")), reason="needs nvcc")
 def test_compiles_and_links_for_sm_80_and_sm_90_without_spills(compiler, tmp_path, monkeypatch):
     report = tmp_path / "report.txt"
     if torch.version.cuda is None or torch.cuda.is_available():
         # Without torch's CUDA libraries the binding cannot link; with a GPU it is in use already.
         targets = native.cuda_library([(8, 0), (9, 0)]).cuda_flags
         includes = ["-I", build.CSRC, "-isystem", Path(torch.__file__).parent / "include"]
-        command = ["nvcc", "-std=c++20", "-O3", "--expt-relaxed-constexpr", *targets, *includes]
+        command = [shutil.which("nvcc") or build.nvcc(), "-std=c++20", "-O3", *targets, *includes]
+        command += ["--expt-relaxed-constexpr"]
         command += ["-Xptxas=-v", "-shared", "-Xcompiler=-fPIC", build.CSRC / "cuda/launch.cu"]
         with report.open("w") as file:
             subprocess.run([*command, "-o", tmp_path / "kernels.so"], stderr=file, check=True)
     else:
         monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
         monkeypatch.setenv("UNPOOLX_BACKEND", "native")
+        monkeypatch.delenv("CUDA_HOME", raising=False)
+        assert NVCC_WHEEL in ([], [build.nvcc()])
         # The flags reach a shell, which is the one way to keep what nvcc says.
         assert native.cuda_library([(8, 0), (9, 0)], ["-Xptxas=-v", f"2>'{report}'"]).load()
         assert torch._C._dispatch_has_kernel_for_dispatch_key("unpoolx_cuda::spread", "CUDA")
