@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
 from . import eager, primitives
 from .arguments import Ints, is_batched, is_channels_last, shape_of
@@ -134,11 +134,11 @@ def _line_up(x: Tensor, switches: Switches, pooled: bool) -> tuple[Tensor, Tenso
             "move them with switches.to(device)"
         )
     batch = x if is_batched(shape, dims) else x.unsqueeze(0)
-    channels_last = is_channels_last(batch)
+    # A tensor with one cell a channel is in both layouts at once, and exports have no layouts.
+    differs = is_channels_last(batch) != switches.channels_last and not is_exporting()
+    differs = differs and math.prod(shape[-dims:]) > 1
+    channels_last = not switches.channels_last if differs else switches.channels_last
     if switches.held_indices is not None and not (is_compiling() or torch.jit.is_tracing()):
         return batch, switches.held_indices, channels_last
-    # A tensor with one cell a channel is in both layouts at once, and exports have no layouts.
-    differs = channels_last != switches.channels_last and not torch.compiler.is_exporting()
-    if differs and math.prod(shape[-dims:]) > 1:
-        switches = switches.in_layout(channels_last)
+    switches = switches.in_layout(channels_last)
     return batch, switches._samples(), switches.channels_last
