@@ -9,6 +9,7 @@ docs/performance.md gives the method and the results.
 import argparse
 import gc
 import json
+import logging
 import multiprocessing
 import statistics
 from collections.abc import Callable
@@ -39,8 +40,10 @@ LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channel
 BATCH_SIZES = {"segnet_basic": 2, "enet": 4, "segnet": 2}  # in training; inference has 1
 ACCELERATED = "accelerated_"  # before a name: the stock network, after `unpoolx.accelerate`
 BATCH_SIZES |= {ACCELERATED + name: BATCH_SIZES[name] for name in ("segnet", "enet")}
-WORK = ("training", "inference", "memory")
-OPTIONAL_SIDES = ("compiled", "unpoolx-compiled", "default-allocator")
+WORK = ("training", "inference", "memory", "traffic")
+COMPILED_SIDES = ("compiled", "unpoolx-compiled")
+BFLOAT16_SIDES = ("bfloat16", "compiled-bfloat16")  # of stock, beside a case in float32
+OPTIONAL_SIDES = (*COMPILED_SIDES, *BFLOAT16_SIDES, "default-allocator")
 
 
 class Case(NamedTuple):
@@ -68,19 +71,20 @@ class Case(NamedTuple):
         network, images = self.network(not is_ours, layout)
         mode = "reduce-overhead" if self.device == "cuda" else None  # CUDA graphs, as in training
         wrap: Any = partial(torch.compile, mode=mode) if "compiled" in side else lambda call: call
+        precision = torch.bfloat16 if side in BFLOAT16_SIDES else self.dtype
+        autocast = partial(torch.autocast, self.device, precision, precision != torch.float32)
         if self.work == "inference":
             forward = wrap(network)
-            return torch.no_grad()(lambda: forward(images))
+            return autocast()(torch.no_grad()(lambda: forward(images)))
 
         labels = torch.randint(CLASSES, (self.batch_size, *self.size), device=self.device)
         weights = torch.ones(CLASSES, device=self.device)
         optimiser = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, fused=True)
-        precision = choose_precision(self.precision, images.device)
         has_our_loss = is_ours and not self.model.startswith(ACCELERATED)
 
         @wrap
         def loss() -> Tensor:
-            with torch.autocast(self.device, precision, enabled=precision != torch.float32):
+            with autocast():
                 logits = network(images).float()
             if has_our_loss:
                 return summed_cross_entropy(logits, labels, weights, VOID)
@@ -92,6 +96,11 @@ class Case(NamedTuple):
             optimiser.zero_grad()
 
         return step
+
+    @property
+    def dtype(self) -> torch.dtype:
+        wanted = "float32" if self.work == "inference" else self.precision
+        return choose_precision(wanted, torch.device(self.device))
 
     @property
     def calls_a_turn(self) -> int:
@@ -141,9 +150,9 @@ def timings(case: Case, options: argparse.Namespace) -> Row:
         layouts[side], calls[side], best = choose_layout(case, side, options.seconds / 3)
         trials[side] = {layout: an_image(seconds) for layout, seconds in best.items()}
     torch.compiler.reset()
-    for side in OPTIONAL_SIDES[:2]:
+    for side in COMPILED_SIDES + BFLOAT16_SIDES * (case.dtype == torch.float32):
         if side not in options.without:
-            # The compiler turns every convolution channels-last, whatever it is given.
+            # The compiler and bfloat16's kernels convolve channels-last, whatever they are given.
             calls[side] = case.turn(side, "channels-last")
             calls[side]()
 
@@ -208,6 +217,31 @@ def memory(case: Case) -> Row:
     }
 
 
+def traffic(case: Case) -> Row:
+    """Inductor's count of the bytes that a compiled training step reads and writes.
+
+    On a CPU, UNPOOLX_BACKEND=reference gives it the graph that it has on other devices.
+    """
+    from torch._inductor import metrics
+
+    log = logging.getLogger("torch._inductor.compile_fx.__inductor_metrics")
+    torch._logging.set_logs(inductor_metrics=True)  # or it does not count
+    log.addFilter(lambda _: False)
+    torch.compiler.reset()
+    counts = {}
+    for side in COMPILED_SIDES:
+        before = metrics.num_bytes_accessed
+        case.turn(side, "channels-last")()
+        counts[side] = metrics.num_bytes_accessed - before
+    return {
+        "MB an image": {side: round(n / case.batch_size / 1e6, 1) for side, n in counts.items()},
+        "share": round(counts["unpoolx-compiled"] / counts["compiled"], 3),
+    }
+
+
+COUNTS = {"memory": memory, "traffic": traffic}
+
+
 def save(path: Path, conditions: Row, name: str, row: Row) -> None:
     """Add a row to the file's others, unless those were measured in another setting."""
     earlier = json.loads(path.read_text()) if path.exists() else {}
@@ -219,7 +253,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Time whole models against stock torch.nn.")
     add = parser.add_argument
     add("--models", nargs="+", choices=list(BATCH_SIZES), default=list(BATCH_SIZES))
-    add("--work", nargs="+", choices=WORK, default=WORK)
+    add("--work", nargs="+", choices=WORK, default=WORK[:3])
     add("--without", nargs="+", choices=OPTIONAL_SIDES, default=[])
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--precision", choices=["auto", "float32", "bfloat16"], default="auto", help="in training")
@@ -253,7 +287,7 @@ def main() -> None:
             batch_size = options.batch_size or (1 if work == "inference" else BATCH_SIZES[model])
             size = tuple(options.size)
             case = Case(model, work, batch_size, size, options.device, options.precision)
-            row = memory(case) if work == "memory" else timings(case, options)
+            row = COUNTS[work](case) if work in COUNTS else timings(case, options)
             print(f"\n{model} {work}, batch of {batch_size}")
             print("\n".join(f"  {key}: {value}" for key, value in row.items()), flush=True)
             if options.out:

@@ -28,7 +28,7 @@ measure() { "$python" "scripts/$1.py" --device "$device" --out "$out/$2.json" "$
 mkdir -p "$out"
 measure benchmark ops_cuda "${ops[@]}" --only models
 measure benchmark ops_cuda_graphs "${ops[@]}" "${graphs[@]}" --only headline models
-measure benchmark_models models_cuda "${models[@]}" --work training memory --seconds 1
+measure benchmark_models models_cuda "${models[@]}" --work traffic training memory --seconds 1
 measure benchmark_commands commands_cuda "${loop[@]}" --only loop ${CAMVID:+--root "$CAMVID"}
 
 "$python" scripts/speed_tables.py "$out"

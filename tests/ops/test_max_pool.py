@@ -242,9 +242,9 @@ def test_backward_keeps_only_the_switches(device):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         y, switches = ops.max_pool2d(x, 2)
         ops.max_unpool(y, switches)
-    assert switches.nbytes == 512
     held = switches.packed if ops.backend(device) == "native" else switches.held_indices
     assert {tensor.data_ptr() for tensor in kept} == {held.data_ptr()}
+    assert switches.nbytes == 512
 
 
 def test_results_can_be_changed_in_place(device):
