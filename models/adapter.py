@@ -21,7 +21,7 @@ Adapter = dict[str, int]  # {"size_multiple": N}
 
 def heads(output: object) -> dict[str, Tensor]:
     """A model's logits as "out" and, if it has torchvision's auxiliary head, that's as "aux"."""
-    given = output if isinstance(output, Mapping) else {"out": output}
+    given: Mapping[str, Any] = output if isinstance(output, Mapping) else {"out": output}
     found = {key: given[key] for key in ("out", "aux") if isinstance(given.get(key), Tensor)}
     if "out" not in found:
         kind = f"a dict of {list(given)}" if given is output else f"a {type(output).__name__}"

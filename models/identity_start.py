@@ -11,7 +11,6 @@ from torch import nn
 
 from unpoolx.checks import check_choice
 from unpoolx.models.blocks import ConvBlock
-from unpoolx.models.decoders import Decoder
 from unpoolx.models.decoders.subpixel import Subpixel
 from unpoolx.models.decoders.unpooling import Nearest, Switch, ZeroFill
 
@@ -22,7 +21,7 @@ Taps = tuple[float, ...]  # one axis of a separable kernel
 
 # What a stage's first convolutions start as, so that it interpolates bilinearly whichever its
 # decoder: `Switch` on average over its switches, the others exactly. The rest need nothing.
-INTERPOLATING_TAPS: dict[type[Decoder], tuple[Taps, ...]] = {
+INTERPOLATING_TAPS: dict[type[nn.Module], tuple[Taps, ...]] = {
     Switch: ((0.5, 1, 0.5),),
     ZeroFill: ((1, 1, 0), (0.25, 0.5, 0.25)),  # a centred kernel would keep its shift to the corner
     Nearest: ((0.25, 0.5, 0.25),),

@@ -59,7 +59,7 @@ def _taps(x: Tensor, geometry: Geometry, fill: float) -> list[Tensor]:
     axes = list(zip(geometry.output_size, geometry.kernel_size, geometry.stride, strict=True))
     x = _resized(x, [(count - 1) * step + kernel for count, kernel, step in axes], fill)
     slices = [[slice(tap, None, step) for tap in range(kernel)] for _, kernel, step in axes]
-    return [x[(..., *tap)] for tap in itertools.product(*slices)]
+    return [x[(slice(None), slice(None), *tap)] for tap in itertools.product(*slices)]
 
 
 def _tap_numbers(geometry: Geometry, device: torch.device) -> Tensor:
@@ -71,7 +71,7 @@ def _tap_numbers(geometry: Geometry, device: torch.device) -> Tensor:
 
 def _resized(x: Tensor, size: Sequence[int], fill: float) -> Tensor:
     """`x` cropped or padded at the end of its last axes."""
-    x = x[(..., *[slice(each) for each in size])]
+    x = x[(slice(None),) * (x.ndim - len(size)) + tuple(map(slice, size))]
     after = [wanted - found for wanted, found in zip(size, x.shape[-len(size) :], strict=True)]
     pads = [each for amount in reversed(after) for each in (0, amount)]
     return F.pad(x, pads, value=fill) if any(after) else x

@@ -15,7 +15,6 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from pathlib import Path
 from typing import Any
 
-import torch
 from reproduce import record
 
 from unpoolx.checks import check_choice
@@ -77,7 +76,6 @@ def _prepare(run: RowRun, keys: dict[str, str]) -> Plan | None:
 
 
 def _reproduce(run: RowRun, keys: dict[str, str]) -> None:
-    torch.backends.cudnn.benchmark = not run.row.compares  # a long run repays trying each kernel
     words = [run.name, f"run_dir={run.folder}", *(f"{key}={keys[key]}" for key in keys)]
     run_command("reproduce", [*words, "--busy"])
 
@@ -137,8 +135,8 @@ def main() -> None:
     with ThreadPoolExecutor(len(work)) as threads:
         futures = {threads.submit(_finish_row, pool, *row): row[0].name for row in work}
         for future in as_completed(futures):
-            if error := future.exception():
-                print(f"{futures[future]} failed: {error}", flush=True)
+            if failure := future.exception():
+                print(f"{futures[future]} failed: {failure}", flush=True)
                 failed.append(futures[future])
             elif options.record:
                 record(future.result())

@@ -138,24 +138,56 @@ def test_a_compiled_run_has_one_graph_and_the_same_checkpoint(train, tmp_path, g
     torch.testing.assert_close(*buffers, rtol=0.005, atol=0.005)
 
 
-def test_auto_compiles_for_a_steady_shape_and_survives_a_failure(
-    train, tmp_path, monkeypatch, capsys
-):
-    calls = []
+def failing(where, calls):
+    """A torch.compile whose steps have all their side effects before the failure."""
 
-    def broken(*_):
-        calls.append(1)
+    def fail(*_):
+        calls.append(where)
         raise RuntimeError("no triton")
 
-    monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
+    def compile(losses, **_):
+        def compiled(model, batch):
+            calls.append("step")
+            terms = losses(model, batch)
+            if where == "backward":
+                next(model.parameters()).register_hook(lambda g: g if where in calls else fail())
+            if (where, len(calls)) in (("forward", 1), ("recording", 2), ("replay", 3)):
+                fail()
+            return terms
+
+        return fail() if where == "compile" else compiled
+
+    return compile
+
+
+@pytest.mark.parametrize("where", ["compile", "forward", "backward", "recording", "replay"])
+def test_auto_survives_a_failure_with_the_same_results(train, tmp_path, monkeypatch, capsys, where):
+    keys = ["model=enet", "trainer.max_steps=17", "trainer.batch_norm=running"]
+    monkeypatch.setattr(torch, "compile", failing(where, calls := []))
     monkeypatch.setattr(compiling, "MIN_STEPS", 0)
-    expected = train(tmp_path / "cpu", "trainer.max_steps=14")
+    monkeypatch.setattr(compiling, "STEADY_STEPS", 1)
+    expected = train(tmp_path / "cpu", *keys)
     assert not calls
     monkeypatch.setattr(compiling, "_pays", lambda _: True)
-    found = train(tmp_path / "failing", "trainer.max_steps=14")
-    assert len(calls) == 1 and "goes on without it" in capsys.readouterr().out
+    found = train(tmp_path / "failing", *keys)
+    assert calls[-1] == where and calls.count(where) == 1
+    assert "goes on without it" in capsys.readouterr().out
     weights = (torch.load(run / "last.pt")["weights"] for run in (found, expected))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_failure_ends_a_run_that_asked_for_the_compiler(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", failing("forward", []))
+    with pytest.raises(RuntimeError, match="no triton"):
+        train(tmp_path, "trainer.compile=true")
+
+
+def test_each_model_of_a_process_is_compiled(train, tmp_path, graphs):
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for decoder in "zero", "nearest":
+            keys = [f"decoder={decoder}", "trainer.compile=true", "trainer.max_steps=1"]
+            train(tmp_path / decoder, *keys)
+    assert len(graphs) == 2
 
 
 def compiles_whole(name, decoder, graphs):

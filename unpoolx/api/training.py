@@ -12,10 +12,10 @@ from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, typed_keys
 from unpoolx.checks import check_choice
+from unpoolx.data.roots import is_location
 from unpoolx.engine import run_folder, training
 from unpoolx.engine.build import resolved
 from unpoolx.engine.interpolation import calls_resolver, escape, map_text
-from unpoolx.engine.resuming import is_location
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import Outcome

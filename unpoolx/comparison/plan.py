@@ -12,10 +12,11 @@ from omegaconf import DictConfig, OmegaConf
 from unpoolx import registry
 from unpoolx.checks import check_count
 from unpoolx.comparison import records
+from unpoolx.data.roots import is_location
 from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, merged, require_seed, resolved
 from unpoolx.engine.interpolation import escape
-from unpoolx.engine.resuming import changes_to_result, is_location
+from unpoolx.engine.resuming import changes_to_result
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config
 from unpoolx.engine.logger import is_finished
-from unpoolx.engine.resuming import changes_to_result, is_location
+from unpoolx.engine.resuming import changes_to_result
 from unpoolx.engine.run_folder import BEST, FIRST_STAGE, METRICS
 from unpoolx.errors import UserError
 from unpoolx.files import write_text

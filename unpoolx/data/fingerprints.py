@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.fft import dctn
 
 LUMA = (0.299, 0.587, 0.114)  # what JPEG keeps best
 # Of a perceptual hash's 256. Resaving or resizing changes up to 12; another scene has about 120.
@@ -37,6 +36,8 @@ def name_digest(name: str) -> str:
 
 def perceptual_hash(pixels: np.ndarray) -> str:
     """pHash of C x H x W: which of a thumbnail's lowest frequencies lie above their median."""
+    from scipy.fft import dctn  # slow to import, and predict has no use for it
+
     stride = max(1, min(pixels.shape[1:]) // 256)
     thinned = np.nan_to_num(pixels[:, ::stride, ::stride].astype(np.float32), posinf=0, neginf=0)
     grey = np.average(thinned, 0, LUMA if len(pixels) == 3 else [1.0] * len(pixels))

@@ -12,6 +12,10 @@ MAX_DEPTH = 3
 MAX_FOLDERS = 2000  # looked at in one level, so that a root like / is refused quickly
 
 
+def is_location(key: str) -> bool:
+    return key.endswith("root")
+
+
 @dataclass(frozen=True)
 class Layout:
     """How a data set lies on disk."""

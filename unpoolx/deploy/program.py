@@ -60,7 +60,7 @@ def past_branches(program: ExportedProgram, series: Sequence[Sizes]) -> set[int]
             return bool(condition.subs({node.expr: sizes[axis] for axis, node in dynamic.items()}))
         return False
 
-    guards = next((node.shape_env.guards for node in dynamic.values()), [])
+    guards = next((node.shape_env.guards for node in dynamic.values() if node.shape_env), [])
     return {
         next(place for place, sizes in enumerate(series) if not holds(condition, sizes))
         for condition in {guard.expr for guard in guards}

@@ -81,8 +81,10 @@ def _moved(
 
 
 def _rebuilt(model: Model, classes: int) -> Model:
-    changes = {"num_classes": classes} | dict.fromkeys({"pretrained"} & {*model.arguments}, False)
-    return models.create(model.name, **model.arguments | changes).eval()
+    arguments = model.arguments | {"num_classes": classes}
+    if "pretrained" in arguments:
+        arguments["pretrained"] = False
+    return models.create(model.name, **arguments).eval()
 
 
 def _class_axes(model: Model) -> Axes:

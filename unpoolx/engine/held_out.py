@@ -11,8 +11,8 @@ from torch import nn
 
 from unpoolx import data
 from unpoolx.data.fingerprints import Fingerprint, KnownImages, as_text, from_text
+from unpoolx.data.roots import is_location
 from unpoolx.data.source import Source
-from unpoolx.engine.resuming import is_location
 from unpoolx.errors import UserError
 
 TRAINED_ON = "trained_on"  # a checkpoint's key, and the attribute of a model

@@ -8,6 +8,7 @@ from typing import Any
 from unpoolx import registry, tasks
 from unpoolx.checks import check_choice
 from unpoolx.data.augment import Augmentation
+from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config
 from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.optimiser import OptimiserSettings
@@ -49,10 +50,6 @@ def _flatten(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _within(key: str, names: tuple[str, ...]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
-
-
-def is_location(key: str) -> bool:
-    return key.endswith("root")
 
 
 def defaults(config: Config) -> Config:

@@ -1,6 +1,7 @@
 """One optimiser step: forward, backward and update, over accumulated batches and all ranks."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import nn
@@ -8,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from unpoolx.engine import batch_norm
 from unpoolx.engine.batches import to_device
-from unpoolx.engine.compiling import Compiled
+from unpoolx.engine.compiling import Compiled, Losses
 from unpoolx.engine.optimiser import Optimiser
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
@@ -34,7 +35,7 @@ class TrainStep:
         if world.size > 1:  # a user's model may skip layers, always or at random
             unused = has_users_parts(model)
             self.parallel = DistributedDataParallel(model, find_unused_parameters=unused)
-        self.forms = Compiled(self.parallel or model, settings, world, steps)
+        self.compiled = Compiled(model, task.losses, settings, world, steps)
         self.precision = choose_precision(settings.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
         self.norm_layers = batch_norm.norm_layers(model)
@@ -54,17 +55,12 @@ class TrainStep:
         self._enter_training_mode()
         # The compiler would start anew for each of the first steps' momenta.
         warming_up = self.settings.batch_norm == "running" and batch_norm.is_warming_up(step)
-        model = self.forms.model if warming_up else self.forms.choose(batches)
-        if model is self.forms.model:
+        backward, shares = partial(self._backward, batches, totals), None
+        if not warming_up and self.compiled.takes(batches):
+            shares = self.compiled.run(backward)
+        if shares is None:
             batch_norm.set_momentum(self.norm_layers, step)
-        try:
-            shares = self._backward(model, batches, totals)
-        except Exception as error:
-            if model is self.forms.model:
-                raise
-            self.forms.give_up(error)
-            self.optimiser.torch.zero_grad()
-            shares = self._backward(self.forms.model, batches, totals)
+            shares = backward(self.task.losses)
 
         if self.settings.clip_grad_norm is not None:
             self.scaler.unscale_(self.optimiser.torch)
@@ -75,13 +71,13 @@ class TrainStep:
         return shares
 
     def _backward(
-        self, model: nn.Module, batches: list[Tensors], totals: dict[str, float]
+        self, batches: list[Tensors], totals: dict[str, float], losses: Losses
     ) -> Tensors:
         shares: Tensors = {}
         for batch in batches:
             more_to_come = batch is not batches[-1]
             with self.parallel.no_sync() if self.parallel and more_to_come else nullcontext():
-                sums = self.forward(model, batch)
+                sums = self.forward(self.parallel or self.model, batch, losses)
                 terms = {name: value / (totals[name] or 1) for name, value in sums.items()}
                 # DistributedDataParallel averages the gradients that are to be added.
                 loss = torch.stack(list(terms.values())).sum() * self.world.size
@@ -91,10 +87,11 @@ class TrainStep:
         return shares
 
     @flushing_subnormals()
-    def forward(self, model: nn.Module, batch: Tensors) -> Tensors:
+    def forward(self, model: nn.Module, batch: Tensors, losses: Losses | None = None) -> Tensors:
         device, mixed = self.world.device, self.precision != torch.float32
+        batch = to_device(batch, device, self.settings.channels_last)
         with torch.autocast(device.type, self.precision) if mixed else nullcontext():
-            return self.task.losses(model, to_device(batch, device, self.settings.channels_last))
+            return (losses or self.task.losses)(model, batch)
 
     def _enter_training_mode(self) -> None:
         self.model.train()

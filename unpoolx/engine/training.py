@@ -9,6 +9,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx import ops
+from unpoolx.data.roots import is_location
 from unpoolx.engine import checkpoint, run_folder
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.build import Config, build_model, build_task, merged, resolved
@@ -19,7 +20,7 @@ from unpoolx.engine.held_out import leave_out_own_training
 from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
-from unpoolx.engine.resuming import is_location, report_changes
+from unpoolx.engine.resuming import report_changes
 from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use

@@ -38,7 +38,7 @@ class _Accelerated(CallOverride):
     """Pickled networks name this class."""
 
     def call(self, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else kwargs.get("input")
+        x: Any = args[0] if args else kwargs.get("input")
         if can_fuse(x):
             if is_stock(layer, nn.MaxUnpool2d):
                 return unpool(layer, *args, **kwargs)

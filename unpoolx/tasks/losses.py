@@ -141,7 +141,7 @@ class Loss:
         self.function = part
         if inspect.isclass(part):
             self.function, options = part(**options), {}
-        self.options, self.weight = options, weight
+        self.options, self.weight, self.device = options, weight, class_weights.device
         self.sums_images = isinstance(self.function, Overlap) and self.function.sums_images
         if isinstance(self.function, nn.Module) and any(
             parameter.requires_grad for parameter in self.function.parameters()
@@ -154,13 +154,18 @@ class Loss:
     def __getstate__(self) -> dict[str, Any]:
         return {"name": self.name}  # loader workers need no more, and a notebook's won't pickle
 
+    def _move_to(self, device: torch.device) -> None:
+        self.device = device
+        if isinstance(self.function, nn.Module):
+            self.function.to(device)
+        if isinstance(self.options.get("class_weights"), Tensor):
+            self.options["class_weights"] = self.options["class_weights"].to(device)
+
     def __call__(self, logits: Tensor, target: Tensor, count: Callable[[Tensor], Tensor]) -> Tensor:
         """`count` gives a target's share of what the step's loss is averaged over."""
+        if logits.device != self.device:  # only once, as the compiler cannot follow it
+            self._move_to(logits.device)
         function, options = self.function, self.options
-        if isinstance(function, nn.Module):
-            function.to(logits.device)
-        if isinstance(options.get("class_weights"), Tensor):
-            options["class_weights"] = options["class_weights"].to(logits.device)
         if getattr(function, "returns_sum", False):
             return function(logits, target, **options)
         # A mean over no pixels is NaN. Without asking the device, such a batch gets stand-in labels

@@ -237,8 +237,8 @@ class Segmentation(Task):
             for use, sizes in {"validation": validated, "training": trained}.items():
                 for size in some_sizes(sizes):
                     forward(1, size, use)
-            size = [min(side, self.tiling.size) for side in some_sizes(trained)[0]]
-            require_logits(model, lambda: forward(2, size, "training"))
+            tile = [min(side, self.tiling.size) for side in some_sizes(trained)[0]]
+            require_logits(model, lambda: forward(2, tile, "training"))
 
     def _sizes(self, split: str) -> list[list[int]]:
         return census(self.source.split(split), self.num_classes).sizes.unique(dim=0).tolist()
@@ -310,7 +310,8 @@ class Segmentation(Task):
 
     def losses(self, model: nn.Module, batch: Tensors) -> Tensors:
         outputs = self._logits(model, batch)
-        mask, losses = self._thinned(batch["mask"]).long(), Tensors()
+        mask = self._thinned(batch["mask"]).long()
+        losses: Tensors = {}
         for head, output in outputs.items():
             logits = self._thinned(output).float()
             for term in self.terms:

@@ -8,11 +8,11 @@ import torch
 from torchvision.transforms.v2.functional import to_pil_image
 
 from unpoolx import data, tasks
+from unpoolx.data.roots import is_location
 from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, arguments, place
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.resuming import is_location
 from unpoolx.engine.world import join_world
 from unpoolx.files import Author
 from unpoolx.tasks.pictures import panel
