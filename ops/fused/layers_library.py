@@ -13,6 +13,7 @@ _LAYERS = ("thin_conv", "expansion", "indices", "layout", "loss", "norm", "pool"
 _SOURCES = ("bindings", "conv/kernels", *(f"layers/{name}" for name in _LAYERS))
 LIBRARY = Library("fused", [f"fused/{name}.cpp" for name in _SOURCES], ["-ffp-contract=fast"])
 kernels: Any = torch.ops.unpoolx_layers
+HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
 def can_fuse(x: Tensor) -> bool:
@@ -27,6 +28,18 @@ def can_fuse(x: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and x.dim() == 4
         and x.numel() > 0
+        and LIBRARY.load()
+    )
+
+
+def is_under_cpu_autocast(x: object) -> bool:
+    """Whether only autocast keeps `x` from the kernels, which in float32 beat its half types."""
+    return (
+        torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
+        and isinstance(x, Tensor)
+        and x.is_cpu
+        and applies(x)
         and LIBRARY.load()
     )
 

@@ -12,6 +12,7 @@ from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolutio
 from unpoolx.fusion.indices import match_pooling
 from unpoolx.fusion.recognise import RESIDUALS, flatten, is_foreign, runs_as_any
 from unpoolx.fusion.runs import Foreign, Run, Side
+from unpoolx.ops.fused.layers_library import HALF_TYPES, is_under_cpu_autocast
 from unpoolx.ops.fused.setting import applies
 
 
@@ -42,6 +43,9 @@ def plan(layers: Iterable[nn.Module]) -> list[Run]:
 
 def execute(runs: list[Run], x: Any, side: Side) -> Any:
     """The last run's map, and then all that poolings have returned beside theirs."""
+    if is_under_cpu_autocast(x):
+        with torch.autocast("cpu", enabled=False):
+            return execute(runs, _in_float32(x), tuple(map(_in_float32, side)))
     where = []
     for planned in runs:
         for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
@@ -50,6 +54,10 @@ def execute(runs: list[Run], x: Any, side: Side) -> Any:
                 x, *more = x
                 where += more
     return (x, *where) if where else x
+
+
+def _in_float32(x: Any) -> Any:
+    return x.float() if isinstance(x, Tensor) and x.dtype in HALF_TYPES else x
 
 
 def _is_pooled(result: tuple[Any, ...], layer: nn.Module) -> bool:
