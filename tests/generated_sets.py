@@ -11,7 +11,7 @@ def _save(path, pixels):
 
 
 def _photo(path):
-    seed = sum(path.name.encode())
+    seed = list(path.name.encode())
     _save(path, np.random.default_rng(seed).integers(256, size=(48, 64, 3), dtype=np.uint8))
 
 

@@ -26,7 +26,7 @@ OTHER_NUMBERS = {
     *("task.class_weights", "task.enet_constant", "task.label_seed", "task.input_weight"),
     *("task.intermediate_weight", "task.image_weight", "task.mask_weight", "task.ranges"),
     *("task.augment", "task.ramp", "task.loss_weights", "augment.foreground", "trainer.ema"),
-    *("model.stride", "model.streams"),  # a choice among a few
+    *("model.stride", "model.streams", "samples"),  # a choice among a few
     *("seeds", "learning_rates"),  # whose number compare limits
 }
 # Keys whose default, null or auto, does not show that they take no number.
@@ -36,7 +36,7 @@ NOT_NUMBERS = {
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
     *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
-    "model.decoder_activation",
+    *("model.decoder_activation", "augment.padding"),
 }
 
 

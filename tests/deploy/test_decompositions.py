@@ -166,13 +166,15 @@ def test_adaptive_pooling(grid):
 def test_in_int8_each_maximum_still_goes_to_one_cell():
     def work(x):
         pairs = (ops.max_pool2d(x, 2, ceil_mode=ceil_mode) for ceil_mode in (False, True))
-        return sum(ops.max_unpool(y * 0 + 0.5, switches) for y, switches in pairs)
+        marks = sum(ops.max_unpool(y * 0 + 0.5, switches) for y, switches in pairs)
+        return F.conv2d(marks, torch.eye(3)[..., None, None])  # int8 ends at the last convolution
 
     model, x = Custom(work, nn.Conv2d(3, 3, 1)), torch.rand(2, 3, 20, 20)
     content = to_int8(onnx_file.to_onnx(converted(model), {}, "onnxruntime"), [{"image": x}])
     (chosen,) = onnx_file.runner(content)({"image": x})
-    assert (F.avg_pool2d(chosen, 2) == 0.25).all()
-    assert (chosen == model(x)).float().mean() > 0.97
+    marks = (2 * chosen).round() / 2
+    assert (F.avg_pool2d(marks, 2) == 0.25).all()
+    assert (marks == model(x)).float().mean() > 0.97
 
     # A runtime may round the maxima otherwise than the cells that they equal.
     graph = (file := onnx.load_from_string(content)).graph

@@ -168,9 +168,9 @@ def test_the_benchmark_writes_its_rows(script, monkeypatch, tmp_path):
     out = tmp_path / "models.json"
     for work in ("memory", "training"):
         options = f"--models enet --size 16 16 --turns 1 --seconds 0 --work {work}".split()
-        without = ["--without", "compiled", "unpoolx-compiled", "default-allocator"]
+        without = ["--without", *script.COMPILED_SIDES, "compiled-bfloat16", "default-allocator"]
         monkeypatch.setattr(sys, "argv", ["benchmark", *options, *without, "--out", str(out)])
         script.main()
     rows = json.loads(out.read_text())["rows"]
     assert list(rows) == ["enet memory", "enet training"]
-    assert rows["enet training"]["ms an image"].keys() == {"unpoolx", "stock"}
+    assert rows["enet training"]["ms an image"].keys() == {"unpoolx", "stock", "bfloat16"}

@@ -94,7 +94,7 @@ def test_vggs_first_layer_is_adapted(preprocessing, tmp_path):
 @pytest.mark.parametrize(("before", "after"), [(3, 1), (3, 5), (1, 3), (5, 4)])
 def test_init_keeps_the_response_to_grey(name, before, after):
     old, new = (create(name, in_channels=n, **SMALL).double().eval() for n in (before, after))
-    saved = {"model": {"arguments": old.arguments}, "weights": old.state_dict()}
+    saved = {"model": {"arguments": old.arguments}, "weights": old.state_dict(), "trained_on": []}
     assert "adapted" in start_from(new, saved)
     grey = torch.rand(1, 1, 32, 32, dtype=torch.double)
     torch.testing.assert_close(
