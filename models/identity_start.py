@@ -12,6 +12,7 @@ from torch import nn
 from unpoolx.checks import check_choice
 from unpoolx.models.blocks import ConvBlock
 from unpoolx.models.decoders.subpixel import Subpixel
+from unpoolx.models.decoders.switch_skip import SwitchSkip
 from unpoolx.models.decoders.unpooling import Nearest, Switch, ZeroFill
 
 RANDOM_SHARE = 0.1  # of the random weights is kept
@@ -23,6 +24,7 @@ Taps = tuple[float, ...]  # one axis of a separable kernel
 # decoder: `Switch` on average over its switches, the others exactly. The rest need nothing.
 INTERPOLATING_TAPS: dict[type[nn.Module], tuple[Taps, ...]] = {
     Switch: ((0.5, 1, 0.5),),
+    SwitchSkip: ((0.5, 1, 0.5),),
     ZeroFill: ((1, 1, 0), (0.25, 0.5, 0.25)),  # a centred kernel would keep its shift to the corner
     Nearest: ((0.25, 0.5, 0.25),),
     Subpixel: ((0.25, 0.5, 0.25),),  # which starts as Nearest

@@ -1,5 +1,6 @@
 """First layers that turn RGB in [0, 1] into what a paper's network was given."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ class Convention(NamedTuple):
     std: tuple[float, ...]
 
 
+Normalisation = Mapping[str, Sequence[float]]  # the "mean" and "std" of red, green and blue
+
 _BYTES = (1 / 255,) * 3
 CONVENTIONS = {
     "bgr": Convention(True, (0, 0, 0), _BYTES),
@@ -28,7 +31,7 @@ CONVENTIONS = {
 
 
 class Preprocess(nn.Module):
-    """One of the `CONVENTIONS`. A checkpoint records it by name, among the model's arguments.
+    """One of the `CONVENTIONS` by name, or a `Normalisation`. It is among a model's arguments.
 
     Bands other than three each get the average of the colours' mean and std.
     """
@@ -36,12 +39,11 @@ class Preprocess(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str, in_channels: int = 3) -> None:
+    def __init__(self, name: str | Normalisation, in_channels: int = 3) -> None:
         super().__init__()
-        check_choice("preprocessing", name, CONVENTIONS)
         check_bands(in_channels)
         self.name = name
-        self.bgr, means, stds = CONVENTIONS[name]
+        self.bgr, means, stds = _convention(name)
         if in_channels != 3:
             means, stds = ((sum(each) / 3,) * in_channels for each in (means, stds))
         scale = [1 / std for std in stds]
@@ -54,7 +56,14 @@ class Preprocess(nn.Module):
         return (image.flip(1) if self.bgr else image) * self.scale + self.shift
 
     def extra_repr(self) -> str:
-        return self.name
+        return str(self.name)
+
+
+def _convention(name: str | Normalisation) -> Convention:
+    if isinstance(name, Mapping) and name.keys() == {"mean", "std"}:
+        return Convention(False, tuple(name["mean"]), tuple(name["std"]))
+    check_choice("preprocessing", name, CONVENTIONS)
+    return CONVENTIONS[str(name)]
 
 
 class ColourResponseNorm(nn.Module):

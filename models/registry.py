@@ -25,6 +25,7 @@ class Model(nn.Module):
     class_names: list[str]  # of a loaded model
     decided: Mapping[str, Any] = {}  # the values that the builder chose for arguments left open
     for_vgg: ClassVar[Mapping[str, Any]] = {}  # the arguments that `pretrained` needs
+    has_foreign_layers: ClassVar[bool] = False  # another library's, to be tried like a user's
 
 
 register = functools.partial(registry.register, "model")
@@ -53,7 +54,7 @@ def create(
     `forward_adapter` is what training found that a user's model needs; see `adapter.py`.
     """
     weights, taken = None, registry.keywords("model", name)
-    if "pretrained" in taken:  # a user's model with an argument of that name
+    if "pretrained" in taken:  # the model loads its own weights
         arguments |= {} if pretrained is None else {"pretrained": pretrained}
     elif pretrained is not None and pretrained is not False:
         if not _has_vgg_encoder(name):
@@ -94,7 +95,8 @@ def add_adapter(model: Model, adapter: Adapter | None) -> None:
 
 def has_users_parts(model: Model) -> bool:
     decoders = [type(each) for each in model.modules() if isinstance(each, Decoder)]
-    return not all(map(registry.is_built_in, [registry.lookup("model", model.name), *decoders]))
+    is_ours = all(map(registry.is_built_in, [registry.lookup("model", model.name), *decoders]))
+    return not is_ours or model.has_foreign_layers
 
 
 def _band_arguments(name: str, taken: Mapping[str, Any], bands: int) -> dict[str, int]:

@@ -28,6 +28,7 @@ from unpoolx.models.arguments import check_classes, check_dropout, wants_details
 from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
 from unpoolx.models.blocks import he_conv
 from unpoolx.models.decoders import Decoder, make_decoder, make_pool
+from unpoolx.models.decoders.switch_skip import SwitchSkip
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
 
@@ -98,7 +99,10 @@ class SWWAE(Model):
         def up(count: int, size: int) -> Decoder:
             if pooling == "soft" and decoder == "switch":
                 return SoftSwitch(count, size)
-            return make_decoder(decoder, count, size)
+            made = make_decoder(decoder, count, size)
+            if pooling == "soft" and isinstance(made, SwitchSkip):
+                made.unpool = SoftSwitch(count, size)
+            return made
 
         # The decoder draws last, so one seed gives the same encoder and classifier without it.
         self.encoder = nn.ModuleList(

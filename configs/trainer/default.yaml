@@ -14,6 +14,7 @@ log_every: 10
 eval_batch_size: 4
 batch_norm: recompute # recompute (before each validation), running or frozen
 batch_norm_batches: 20 # batches to recompute over; null is one epoch
+freeze: [] # parts to hold still, with their BatchNorm statistics; such as [encoder]
 calibrate_batches: null # fit a pretrained encoder's BatchNorm to so many batches before training
 device: auto # or cpu, cuda, mps ...
 precision: auto # mixed on CUDA and float32 elsewhere; or float32, bfloat16, float16

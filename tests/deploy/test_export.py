@@ -31,6 +31,7 @@ SMALL = {
     "bayesian_segnet": {"width": 0.06, "basic": True},
     "conv_autoencoder": {"num_classes": 0, "maps": 3},
     "deconvnet": {"width": 0.06, "fc_channels": 100},
+    "encoder_decoder": {"encoder": "test_resnet", "width": 0.1},
     "enet": {"width": 0.25},
     "fcn": {"width": 0.03},
     "generator": {"width": 0.04, "size": 16},
@@ -39,7 +40,10 @@ SMALL = {
     "swwae": {"maps": [[4], [5, 3]], "pool": [2, 3]},
     "unet": {"width": 0.06},
 }
-REFUSED = {("fcn", "zero"), *product(["fcn", "generator"], ["switch", "index", "skip"])}
+REFUSED = {
+    ("fcn", "zero"),
+    *product(["fcn", "generator"], ["switch", "index", "skip", "switch_skip"]),
+}
 DECODERS = registry.names("decoder")
 CASES = [(name, {"decoder": d}) for name, d in product(SMALL, DECODERS) if (name, d) not in REFUSED]
 CASES += [

@@ -14,6 +14,7 @@ DECODERS = [
     "subpixel",
     "dysample",
     "skip",
+    "switch_skip",
     "index",
 ]
 SMALL = {

@@ -8,7 +8,7 @@ from unpoolx.errors import UserError
 from unpoolx.models import create
 
 FILLING = ["transpose", "dense_transpose", "subpixel", "dysample", "nearest", "bilinear"]
-ALL = ["switch", "zero", "index", "skip", *FILLING]
+ALL = ["switch", "zero", "index", "skip", "switch_skip", *FILLING]
 NETWORKS = {  # name, arguments that make it small, decoders
     "segnet": ("segnet", {"width": 1 / 16}, ALL),
     "segnet_basic": ("segnet_basic", {"width": 1 / 8}, ALL),

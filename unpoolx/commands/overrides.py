@@ -44,6 +44,8 @@ def _protect(argument: str, sweeping: bool) -> str:
     if not equals or key.startswith("-") or quoted or value in ("", "null"):
         return argument
     name = key.lstrip("+").rpartition(".")[2]
+    if name == "pretrained" and value.lower() in ("true", "false"):
+        return argument
     exists = _exists(value)
     is_table = name == "classes" and value.lower().endswith(TABLE_SUFFIXES)
     if name in PATH_KEYS or name.endswith("_root") or is_table:

@@ -1,6 +1,6 @@
 """Keeping BatchNorm's statistics true to the weights that they are saved with."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -28,14 +28,14 @@ def set_momentum(layers: list[BatchNorm], step: int) -> None:
 
 
 @contextmanager
-def recomputing(model: nn.Module) -> Iterator[None]:
+def recomputing(model: nn.Module, frozen: Collection[BatchNorm] = ()) -> Iterator[None]:
     """Replace the statistics by their mean over the forward passes made inside, with no dropout.
 
     Running averages trail the weights, and were taken with dropout on, which widens the variance.
-    A layer that the model's own `train` leaves frozen keeps its statistics.
+    A layer that is `frozen`, or that the model's own `train` leaves so, keeps its statistics.
     """
     model.train()
-    layers = [layer for layer in norm_layers(model) if layer.training]
+    layers = [layer for layer in norm_layers(model) if layer.training and layer not in frozen]
     model.eval()
     for layer in layers:
         layer.reset_running_stats()
@@ -48,12 +48,16 @@ def recomputing(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def calibrating(model: nn.Module, world: World) -> Iterator[None]:
+def calibrating(
+    model: nn.Module, world: World, frozen: Collection[BatchNorm] = ()
+) -> Iterator[None]:
     """Make training mode compute what eval mode does, on the forward passes made inside.
 
     Each layer takes the statistics of its input, and the scale and shift that make up for them.
     """
-    seen: dict[BatchNorm, list[Tensor]] = {layer: [] for layer in norm_layers(model)}
+    seen: dict[BatchNorm, list[Tensor]] = {
+        each: [] for each in norm_layers(model) if each not in frozen
+    }
 
     def note(layer: BatchNorm, inputs: tuple[Tensor]) -> None:
         channels = inputs[0].transpose(0, 1).flatten(1).float()
@@ -76,8 +80,15 @@ def calibrating(model: nn.Module, world: World) -> Iterator[None]:
         layer.running_var.copy_(variance)
 
 
-def share_statistics(model: nn.Module, world: World) -> None:
-    for layer in norm_layers(model):
+def synchronise(model: nn.Module) -> None:
+    """Swap in SyncBatchNorm. Not for a subclass, which may do more: timm's hold an activation."""
+    for name, layer in list(model.named_modules(remove_duplicate=False)):
+        if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
+            model.set_submodule(name, nn.SyncBatchNorm.convert_sync_batchnorm(layer))
+
+
+def share_statistics(layers: list[BatchNorm], world: World) -> None:
+    for layer in layers:
         for statistic in (layer.running_mean, layer.running_var):
             if statistic is not None:
                 world.average_(statistic)

@@ -4,10 +4,10 @@ from typing import Any, cast
 
 import torch
 from omegaconf import DictConfig, OmegaConf, open_dict
-from torch import nn
 
 from unpoolx import data, models, registry, tasks
 from unpoolx.data.bands import RGB
+from unpoolx.engine import batch_norm
 from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.world import World
 from unpoolx.errors import UserError
@@ -89,4 +89,4 @@ def place(model: Model, world: World, channels_last: bool) -> None:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model.to(world.device, memory_format=layout)  # type: ignore[call-overload]
     if world.size > 1 and world.device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(model)  # swaps the children in place
+        batch_norm.synchronise(model)

@@ -15,6 +15,7 @@ from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
 from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Abandoned, Evaluator
+from unpoolx.engine.freezing import freeze
 from unpoolx.engine.logger import Logger, Progress, curve_values
 from unpoolx.engine.optimiser import Optimiser, OptimiserSettings
 from unpoolx.engine.progress import progress_bar
@@ -57,8 +58,11 @@ class Trainer:
         task.prepare_training()
         self.steps = settings.steps(task.training_size())
         place(model, world, settings.channels_last)
+        self.frozen = freeze(model, settings.freeze)
         self.optimiser = Optimiser(model, parse(OptimiserSettings, "optim", config["optim"]))
-        self.train_step = TrainStep(model, task, self.optimiser, settings, world, self.steps)
+        self.train_step = TrainStep(
+            model, task, self.optimiser, settings, world, self.steps, self.frozen
+        )
         self.average = Average(model, settings.ema, world) if settings.ema else None
         self._losses: list[Tensors] = []  # of the last steps, still on the device
         self.progress = Progress(epoch_size=task.training_size())
@@ -86,7 +90,7 @@ class Trainer:
             return
         encoder = getattr(self.model.eval(), "encoder", self.model)
         loader = self._batches(range(count), 0).load(0)
-        with batch_norm.calibrating(encoder, self.world):
+        with batch_norm.calibrating(encoder, self.world, self.frozen):
             for (batch,) in loader:
                 self.train_step.forward(self.model, batch)
         if self.average:
@@ -235,7 +239,7 @@ class Trainer:
     @torch.no_grad()
     def _settle_statistics(self, stop: Stop) -> None:
         settings, step = self.settings, self.progress.step
-        if settings.batch_norm == "frozen" or not self.train_step.norm_layers:
+        if not self.train_step.norm_layers:
             return
         if settings.batch_norm == "recompute":
             epoch = math.ceil(self.task.training_size() / settings.batch_size)
@@ -245,12 +249,12 @@ class Trainer:
             # The stream's first batches, every time, so that validations differ by weights alone.
             loader = self._batches(range(step, step + count), 0).load(self.workers)
             self._seed_step()
-            with closing(loader), batch_norm.recomputing(self.model):
+            with closing(loader), batch_norm.recomputing(self.model, self.frozen):
                 for (batch,) in loader:
                     self.train_step.forward(self.model, batch)
                     if self.world.any(stop.signalled()):
                         raise Abandoned
-        batch_norm.share_statistics(self.model, self.world)
+        batch_norm.share_statistics(self.train_step.norm_layers, self.world)
 
     def _save_last(self, scores: Scores | None = None) -> None:
         self._read_losses()

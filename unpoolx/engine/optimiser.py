@@ -102,8 +102,8 @@ class Optimiser:
         }
 
     def restore(self, state: dict[str, dict[str, Any]]) -> None:
-        for name, moments in state.items():
-            parameter = self.parameters[name]
+        for name in state.keys() & self.parameters.keys():  # the others are now frozen
+            parameter, moments = self.parameters[name], state[name]
             # Fused steps walk raw memory, so a moment must have its parameter's layout.
             self.torch.state[parameter] = {
                 key: torch.empty_like(parameter).copy_(value)

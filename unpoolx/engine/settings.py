@@ -35,6 +35,7 @@ class TrainerSettings:
     min_loss_drop: float | None = None
     min_steps: int | None = None
     calibrate_batches: int | None = None
+    freeze: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})
@@ -43,7 +44,7 @@ class TrainerSettings:
         if self.min_loss_drop is not None and self.patience is None:
             raise UserError("trainer.min_loss_drop needs trainer.patience, such as 2 validations.")
         for name, value in vars(self).items():
-            if not isinstance(value, str | bool):
+            if not isinstance(value, str | bool | tuple | list):
                 require(f"trainer.{name}", value, above=0)
         if self.max_steps is None and self.max_epochs is None:
             raise UserError(

@@ -1,5 +1,6 @@
 """One optimiser step: forward, backward and update, over accumulated batches and all ranks."""
 
+from collections.abc import Collection
 from contextlib import nullcontext
 from functools import partial
 
@@ -28,6 +29,7 @@ class TrainStep:
         settings: TrainerSettings,
         world: World,
         steps: int,
+        frozen: Collection[batch_norm.BatchNorm] = (),
     ) -> None:
         self.model, self.task, self.optimiser = model, task, optimiser
         self.settings, self.world = settings, world
@@ -38,7 +40,9 @@ class TrainStep:
         self.compiled = Compiled(model, task.losses, settings, world, steps)
         self.precision = choose_precision(settings.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.precision == torch.float16)
-        self.norm_layers = batch_norm.norm_layers(model)
+        layers = batch_norm.norm_layers(model)
+        self.frozen = layers if settings.batch_norm == "frozen" else frozen
+        self.norm_layers = [layer for layer in layers if layer not in self.frozen]
 
     @flushing_subnormals()
     def __call__(self, batches: list[Tensors], step: int) -> Tensors:
@@ -95,6 +99,5 @@ class TrainStep:
 
     def _enter_training_mode(self) -> None:
         self.model.train()
-        if self.settings.batch_norm == "frozen":
-            for layer in self.norm_layers:
-                layer.eval()
+        for layer in self.frozen:
+            layer.eval()
