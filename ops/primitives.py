@@ -23,7 +23,7 @@ from . import native, pointwise, reference, stock
 from .build import forced_backend
 from .geometry import Geometry
 from .packing import packed_bytes
-from .torch_internals import assume_constant_result, tangents_flow, transforms_active
+from .torch_internals import assume_constant_result, is_exporting, tangents_flow, transforms_active
 
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ def _is_to_be_fused(x: Tensor, geometry: Geometry) -> bool:
 
     Packing bits would tie a graph to some of its dynamic sizes, which the registered ops do not.
     """
-    if not torch.compiler.is_dynamo_compiling() or torch.compiler.is_exporting():
+    if not torch.compiler.is_dynamo_compiling() or is_exporting():
         return False
     from torch.fx.experimental.symbolic_shapes import has_static_value  # a slow import
 

@@ -151,6 +151,12 @@ def assume_constant_result(function: Callable[[], bool]) -> Callable[[], bool]:
     return function
 
 
+@assume_constant_result
+def is_exporting() -> bool:
+    """Asked outside the trace: inside it, torch 2.9 says yes under `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
 def register_pytree(
     kind: type, field: str, context: Callable[[Any], Any], rebuild: Callable[..., Any], name: str
 ) -> None:

@@ -229,7 +229,7 @@ def traffic(case: Case) -> Row:
     log.addFilter(lambda _: False)
     torch.compiler.reset()
     counts = {}
-    for side in COMPILED_SIDES:
+    for side in reversed(COMPILED_SIDES):
         before = metrics.num_bytes_accessed
         case.turn(side, "channels-last")()
         counts[side] = metrics.num_bytes_accessed - before

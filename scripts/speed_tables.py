@@ -27,6 +27,8 @@ SIDES = {
     "stock": "Stock",
     "unpoolx-compiled": "unpoolx, compiled",
     "compiled": "Stock, compiled",
+    "bfloat16": "Stock, bfloat16",
+    "compiled-bfloat16": "Stock, compiled, bfloat16",
     "default allocator": "Stock, default allocator",
 }
 
@@ -89,6 +91,13 @@ def rows_of(result: Result, work: str) -> dict[str, Result]:
     return {name: row for name, row in rows.items() if row}
 
 
+def speed_up(row: Result) -> float:
+    """Our faster side against stock's fastest."""
+    times = row["ms an image"]
+    ours = {side: time for side, time in times.items() if side.startswith("unpoolx")}
+    return min(times[side] for side in times.keys() - ours) / min(ours.values())
+
+
 def model_times(result: Result) -> str:
     timed = {
         f"{name}, {work}": row
@@ -98,7 +107,7 @@ def model_times(result: Result) -> str:
     sides = [side for side in SIDES if any(side in row["ms an image"] for row in timed.values())]
     rows = [
         [
-            *(name, str(row["batch size"]), f"**{row['speed-up']['stock']:.2f}**"),
+            *(name, str(row["batch size"]), f"**{speed_up(row):.2f}**"),
             *(milliseconds(row["ms an image"].get(side)) for side in sides),
         ]
         for name, row in timed.items()
@@ -108,12 +117,15 @@ def model_times(result: Result) -> str:
     )
 
 
-def model_memory(result: Result) -> str:
+def model_bytes(work: str, result: Result) -> str:
     rows = [
         [name, *(f"{size:.0f}" for size in row["MB an image"].values()), f"**{row['share']:.0%}**"]
-        for name, row in rows_of(result, "memory").items()
+        for name, row in rows_of(result, work).items()
     ]
     return markdown_table(["MB an image", "unpoolx", "Stock", "Share"], rows)
+
+
+model_memory, model_traffic = partial(model_bytes, "memory"), partial(model_bytes, "traffic")
 
 
 def model_summary(result: Result) -> str:
@@ -121,7 +133,7 @@ def model_summary(result: Result) -> str:
     rows = [
         [
             name,
-            *(f"{each[name]['speed-up']['stock']:.1f}x faster" for each in (steps, frames)),
+            *(f"{speed_up(each[name]):.1f}x faster" for each in (steps, frames)),
             f"{kept[name]['share']:.0%}",
         ]
         for name in frames
@@ -168,6 +180,7 @@ BLOCKS = {
     "model_memory": partial(block, "models", model_memory),
     "model_summary": partial(block, "models", model_summary),
     "commands": partial(block, "commands", start, joined(loop, subnormals, measured)),
+    "traffic": partial(block, "traffic", model_traffic, measured),
     "gpu_eager": partial(block, "ops_cuda", measured, spreads),
     "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
     "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),

@@ -222,7 +222,7 @@ def test_batch_norm_and_padding_are_folded(small):
     graph = converted(Interface(small("segnet_basic", decoder="nearest"), Shape(1, (31, 32))))
     kinds = kinds_in(onnx_file.to_onnx(graph, {}, "other"))
     assert kinds.count("Conv") == 9
-    assert set(kinds[kinds.index("Conv") :]) == {"Conv", "Relu", "MaxPool", "Resize", "Slice"}
+    assert set(kinds[kinds.index("Conv") :]) - {"Slice"} == {"Conv", "Relu", "MaxPool", "Resize"}
 
 
 class Modern(nn.Module):

@@ -352,6 +352,7 @@ def test_the_forms_of_published_switch_networks(form, layout):
 
 
 def test_monais_quicknat():
-    nets = pytest.importorskip("monai.networks.nets")
+    from monai.networks import nets  # slow to import
+
     stock = nets.Quicknat(num_classes=3, num_channels=2, num_filters=6, drop_out=0.2)
     assert_same_and_fused(stock.double(), torch.rand(2, 2, 32, 48).double())

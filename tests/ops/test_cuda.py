@@ -247,6 +247,7 @@ def test_nvcc_is_that_of_cuda_home_then_the_wheels_then_the_systems(tmp_path, mo
     for home in homes:
         (home / "bin").mkdir(parents=True)
         (home / "bin" / "nvcc").touch()
+    (tmp_path / "nvidia/__init__.py").touch()  # or CUDA 12's own package would come first
     monkeypatch.setenv("CUDA_HOME", str(homes[0]))
     monkeypatch.delitem(sys.modules, "nvidia", raising=False)
     monkeypatch.syspath_prepend(tmp_path)

@@ -108,8 +108,10 @@ class Interface(nn.Module):
             images = resized(images, self.seen, self.bands.dtype == "uint8", has_gaps)
         if flips := FLIPS[self.flips]:
             # In one batch, so that the file holds the network once.
-            each = self.model(torch.cat([images, *map(images.flip, flips)])).softmax(1)
-            flipped = (each.narrow(0, k * count, count).flip(a) for k, a in enumerate(flips, 1))
+            each = self.model(torch.cat([images, *(_flipped(images, a) for a in flips)])).softmax(1)
+            flipped = (
+                _flipped(each.narrow(0, k * count, count), a) for k, a in enumerate(flips, 1)
+            )
             scores = sum(flipped, each.narrow(0, 0, count)) / (len(flips) + 1)
         else:
             scores = self.model(images)
@@ -168,3 +170,10 @@ def _patchwork(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     images = (224 * smooth + 32 * torch.rand(shape, generator=random)).byte()
     images[..., : height // 3, : width // 2] = 255
     return images
+
+
+def _flipped(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x.flip` exports as a slice with a negative step, which OpenCV 4 misreads."""
+    for axis in axes:
+        x = x.index_select(axis, torch.arange(x.shape[axis] - 1, -1, -1))
+    return x
