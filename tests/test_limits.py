@@ -36,7 +36,7 @@ NOT_NUMBERS = {
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
     *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
-    *("model.decoder_activation", "augment.padding"),
+    *("model.decoder_activation", "augment.padding", "data.spec", "data.unannotated", "spec_out"),
 }
 
 

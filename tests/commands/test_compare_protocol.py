@@ -224,7 +224,7 @@ def test_a_folders_images_are_grouped_as_its_splits_are(tmp_path):
         for name in ("images", "masks"):
             (tmp_path / name).mkdir(exist_ok=True)
             picture.save(tmp_path / name / f"patient{number // 3}_{number}.png")
-    for group, count in ((None, 6), (r"patient\d", 2)):
+    for group, count in ((False, 6), (None, 2), (r"patient\d", 2)):
         source = data.create("folder", root=str(tmp_path), group=group, val_fraction=0.5)
         groups = source.image_groups("val")
         assert (len(groups), len(set(groups))) == (6, count)

@@ -138,10 +138,16 @@ def test_names_may_count_from_one_where_every_one_has_a_mask(tmp_path):
     np.testing.assert_array_equal(masks(source), expected(ids=[255, 0, 1]))
 
 
-def test_a_last_name_without_a_mask_gets_a_warning(tmp_path):
-    warning = create(build(tmp_path, table="fence\nbarn\ncloud\nmeadow")).warnings[0]
-    source = create(tmp_path, **advice(warning, "classes"))
-    assert source.class_names[masks(source)[0, 5, 5]] == "fence"
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [((0, 1, 2), ["fence", "barn", "a, b", "meadow"]), ((0, 1, 3), ["a", "b", "c"])],
+)
+def test_names_may_count_from_one_where_a_first_or_last_one_has_no_mask(tmp_path, values, names):
+    message = stop(build(tmp_path, grey(*values), table="\n".join(names)))
+    source = create(tmp_path, **advice(message, "unlabelled"))
+    assert source.class_names[masks(source)[0, 5, 5]] == names[values[1] - 1]
+    source = create(tmp_path, **advice(message, "value:"))
+    assert source.class_names[masks(source)[0, 5, 5]] == names[1]
 
 
 @pytest.mark.parametrize("table", ["label_names.txt", "classes.txt"])

@@ -173,7 +173,7 @@ def test_a_flat_folder_among_other_things(tmp_path):
 def test_rival_folders_need_a_choice(tmp_path):
     build(tmp_path)
     build(tmp_path, mask="{s}/labels/{i}.png")
-    with pytest.raises(UserError, match=r"data\.masks=masks"):
+    with pytest.raises(UserError, match=r"data\.masks='masks/"):
         opened(tmp_path)
     assert opened(tmp_path, masks="masks") == SPLITS
 

@@ -295,7 +295,7 @@ def test_camvid_colour_labels(tmp_path, real_data):
 
 def test_voc_palette_and_grey_labels_together(tmp_path, real_data):
     folder = real_data / "voc2012/VOCdevkit/VOC2012"
-    with pytest.raises(UserError, match=r"data\.masks=SegmentationClass"):
+    with pytest.raises(UserError, match=r"data\.masks='SegmentationClass/"):
         create(real_data / "voc2012")
     (tmp_path / "test/masks").mkdir(parents=True)
     (tmp_path / "test/JPEGImages").symlink_to(folder / "JPEGImages")

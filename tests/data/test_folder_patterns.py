@@ -97,14 +97,14 @@ def test_patterns_that_pair_nothing_show_what_they_matched(tmp_path):
             "1st",
         ),
         ("images/{n}.png", "expert/{n}.png", "masks/{n}.png", "expert"),
-        ("images/{n}.png", "masks/{n}.png", "fov/{n}.png", "=masks"),
+        ("images/{n}.png", "masks/{n}.png", "fov/{n}.png", "='masks/"),
         ("images/{n}.png", "masks/{n}_vessels.png", "masks/{n}_fov.png", "vessels"),
         ("images/{n}.png", "masks/anna/{n}.png", "masks/ben/{n}.png", "anna"),
         ("images/{n}.png", "masks/{n}_1.png", "masks/{n}_2.png", "*_1"),
         ("{n}.png", "{n}_truth.png", "{n}_mask.png", "masks='*_truth"),
         ("p{n}/image.png", "p{n}/vessels.png", "p{n}/mask.png", "masks=vessels"),
-        ("raw/{n}.png", "gt/{n}.png", "labels/{n}.png", "=gt"),
-        ("raw/{n}.tif", "walls/{n}.png", "labels/labels0{n}.png", "masks=walls"),
+        ("raw/{n}.png", "gt/{n}.png", "labels/{n}.png", "='gt/"),
+        ("raw/{n}.tif", "walls/{n}.png", "labels/labels0{n}.png", "masks='walls"),
         ("01/t{n}.tif", "01_GT/TRA/man_track{n}.tif", "01_GT/SEG/man_seg{n}.tif", "track"),
     ],
 )
@@ -149,7 +149,7 @@ def test_three_kinds_of_mask_in_one_folder(tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "mask", "word"),
     [
-        ("images/{n}.png", "images_filtered/{n}.png", "masks/{n}.png", "images=images "),
+        ("images/{n}.png", "images_filtered/{n}.png", "masks/{n}.png", "images='images/"),
         ("raw/{n}.png", "filtered/{n}.png", "masks/{n}.png", "raw"),
         ("imagesTr/a{n}_0001.png", "imagesTr/a{n}_0000.png", "labelsTr/a{n}.png", "*_0001"),
         ("{n}_red.png", "{n}_nir.png", "{n}_mask.png", "*_red"),
@@ -172,6 +172,36 @@ def test_what_no_name_makes_sure_is_only_proposed(tmp_path, image, mask):
     lay_out(tmp_path, {image: photo, mask: truth})
     proposals = stop(tmp_path).partition("These would pair")[2]
     assert_paired(create(tmp_path, **advice(proposals, "data.")))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/tile_{a}_{b}.png", "labels/tile_{a}_{b}_L.png"),
+        ("images/{n}.png", "part{a}/{n}_mask.png"),
+        ("{a}/{n}.png", "masks/{a}/{n}.png"),
+        ("x/{n}.tif", "x/{n}GT.png"),
+    ],
+)
+def test_a_few_examples_give_the_patterns_for_all(tmp_path, image, mask):
+    for n in range(16):
+        lay_out(tmp_path, {image: photo, mask: truth}, [n], a=n // 4, b=n % 4)
+    put(tmp_path / "logo.gif", photo(99))
+    assert_paired(create(tmp_path), numbers=range(16))
+
+
+def test_a_few_masks_are_found_among_many_images(tmp_path):
+    lay_out(tmp_path, {"images/{n}.png": photo, "masks/{n}.png": truth})
+    for k in range(400):
+        put(tmp_path / f"images/{chr(97 + k // 20)}{chr(97 + k % 20)}.png", photo(9)[:2, :2])
+    assert_paired(create(tmp_path, **advice(stop(tmp_path), "skip_unpaired")))
+
+
+def test_depth_maps_never_replace_images_in_several_folders(tmp_path):
+    forms = {"{k}/{n}.png": photo, "depth/{n}.png": lambda n: photo(n + 9), "masks/{n}.png": truth}
+    for n in range(6):
+        lay_out(tmp_path, forms, [n], k=("cat", "dog", "owl")[n % 3])
+    assert "more than one way" in stop(tmp_path)
 
 
 def test_what_is_no_mask_is_no_rival(tmp_path):

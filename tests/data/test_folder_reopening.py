@@ -22,6 +22,7 @@ from tests.data.mask_folders import (
     rgb,
     truth,
 )
+from unpoolx.engine.migrations import folder_arguments
 from unpoolx.errors import UserError
 
 
@@ -76,10 +77,34 @@ def test_trained_images_are_never_scored_unnoticed(tmp_path, capsys):
     assert "'val' has copies of training images" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_test_labels_may_come_after_training(tmp_path, suffix):
+    lay_out(build(tmp_path), {"test/images/{n}.png": photo}, [4, 5])
+    source = create(tmp_path)
+    lay_out(tmp_path, {"test/masks/{n}." + suffix: truth}, [4, 5])
+    np.testing.assert_array_equal(masks(again(source), "test"), expected(numbers=[4, 5]))
+
+
+def test_a_list_that_comes_after_training_is_followed(tmp_path):
+    source = create(build(tmp_path, splits={".": range(5)}))
+    (build(tmp_path, splits={".": [5, 6]}) / "val.txt").write_text("5\n6\n")
+    np.testing.assert_array_equal(masks(again(source), "val"), expected(numbers=[5, 6]))
+
+
 def as_first_released(source):
-    """Without what a checkpoint of format 1 does not store."""
-    kept = ("labels", "rotation", "trained", "held_out")
-    source.arguments["decided"] = {key: source.arguments["decided"][key] for key in kept}
+    """With the arguments that the first release stored, as a checkpoint's are once it is read."""
+    spec, run = source.spec, source.arguments.pop("run")
+    labels = {
+        "names": spec.names,
+        "colours": [each.colour for each in spec.classes],
+        "lookup": {str(key): index for key, index in spec.lookup().items()},
+        "readings": spec.masks.encoding,
+        "ignored_names": [],
+        "table": run["table"],
+    } | dict.fromkeys(["binary", "from_alpha", "snap"], False)
+    records = {"trained": run["train"], "held_out": run.get("val", "")}
+    decided = {"labels": labels, "rotation": None, **records}
+    source.arguments = folder_arguments(source.arguments | {"decided": decided})
     return source
 
 

@@ -37,19 +37,21 @@ def assert_apart(listing):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_grouped_files_get_a_warning_whose_advice_keeps_them_apart(tmp_path, form):
-    (warning,) = create(grouped(tmp_path, form)).warnings
+def test_grouped_files_stay_apart_unasked(tmp_path, form):
+    grouped(tmp_path, form)
     for seed in range(3):
-        source = create(tmp_path, split_seed=seed, **advice(warning, "group"))
+        source = create(tmp_path, split_seed=seed)
         assert_apart(source.listing())
         assert not source.warnings
+    loose = groups(create(tmp_path, group=False).listing())
+    assert loose["train"] & loose["val"]
 
 
 def test_one_other_name_hides_no_groups(tmp_path):
     put(grouped(tmp_path, "name") / "images/extra.png", photo(99))
     put(tmp_path / "masks/extra.png", truth(0))
-    (warning,) = create(tmp_path).warnings
-    assert not create(tmp_path, **advice(warning, "group")).warnings
+    listing = create(tmp_path).listing()
+    assert_apart({split: set(names) - {"images/extra.png"} for split, names in listing.items()})
 
 
 def test_files_that_are_not_grouped_get_none(tmp_path):
@@ -59,17 +61,25 @@ def test_files_that_are_not_grouped_get_none(tmp_path):
     assert not create(tmp_path).warnings
 
 
-def test_copies_across_a_users_own_splits_get_a_warning(tmp_path):
+@pytest.mark.parametrize("count", [1, 6])
+def test_copies_across_a_users_own_splits_are_not_trained_on(tmp_path, count):
     grouped(tmp_path, "copies")
     (tmp_path / "valid").mkdir()
-    for path in list(tmp_path.glob("train/*.rf.0a*")):
+    for path in sorted(tmp_path.glob("train/*.rf.0a*"))[: 2 * count]:
         path.rename(tmp_path / "valid" / path.name)
-    source = create(tmp_path, **advice(create(tmp_path).warnings[0], "group"))
-    assert_apart(source.listing())
-    assert again(source).listing() == source.listing()
+    if count == 1:
+        source = create(tmp_path)
+        assert groups(source.listing()) == {"train": {"G1", "G2", "G3", "G4", "G5"}, "val": {"G0"}}
+        assert len(source.split("val")) == 1 and "3 of the 23" in source.warnings[0]
+    else:
+        source = create(tmp_path, **advice(stop(tmp_path), "folds"))
+        assert_apart(source.listing())
+    (other := again(source)).split("train")
+    assert other.listing() == source.listing()
+    assert len(create(tmp_path, group=False).split("train")) == 24 - count
 
 
-@pytest.mark.parametrize("group", [None, "folder", r"case_(G\d)"])
+@pytest.mark.parametrize("group", [False, None, "folder", r"case_(G\d)"])
 def test_each_image_is_validated_on_once_and_the_test_split_stays(tmp_path, group):
     grouped(tmp_path)
     sources = [create(tmp_path, folds=4, fold=k, test_fraction=0.2, group=group) for k in range(4)]
@@ -79,7 +89,7 @@ def test_each_image_is_validated_on_once_and_the_test_split_stays(tmp_path, grou
     assert sorted([name for listing in listings for name in listing["val"]] + test) == every
     for source, listing in zip(sources, listings, strict=True):
         assert listing["test"] == test and again(source).listing() == listing
-        if group:
+        if group is not False:
             assert_apart(listing)
 
 

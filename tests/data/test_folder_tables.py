@@ -1,6 +1,6 @@
 import pytest
 
-from unpoolx.data.folder.layout import walk
+from unpoolx.data.folder.files import walk
 from unpoolx.data.folder.tables import Row, find_table, read_table
 from unpoolx.errors import UserError
 
@@ -126,6 +126,7 @@ def test_awkward_names_stay_names(tmp_path, names):
         ("1 2 3\troad\tchecked\n4 5 6\tcar\tnew\n", "line 1"),
         ("value,name\n#DIV/0!,sky\n1,road\n", "line 2"),
         ("{\\rtf1 sky}", "not plain text"),
+        ("background\0\nroad\ncar\n", "not plain text"),
     ],
 )
 def test_broken_tables_name_the_line(tmp_path, text, message):

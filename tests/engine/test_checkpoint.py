@@ -69,7 +69,7 @@ def test_foreign_files_are_refused_and_run_no_code(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "has checkpoint format 2.*Upgrade"),
+        ({"format_version": 3}, "has checkpoint format 3.*Upgrade"),
         ({"weights": None}, "lacks parts"),
         ({"weights": {}}, "do not fit segnet_basic"),
         ({"model": {"name": "os.system", "arguments": {}}}, "Unknown model"),

@@ -14,9 +14,9 @@ from unpoolx.commands.contact_sheet import Tile, save_sheet
 from unpoolx.commands.main import command_line
 from unpoolx.commands.overrides import as_typed, job_overrides
 from unpoolx.data.bands import RGB, Bands, shown
-from unpoolx.data.folder.findings import DataError, Findings, printable, summarise
-from unpoolx.data.folder.survey import in_parallel
-from unpoolx.data.sets.folder import FolderSplit
+from unpoolx.data.folder.dataset import FolderSplit
+from unpoolx.data.folder.report import DataError, Report, printable, summarise
+from unpoolx.data.parallel import in_parallel
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.run_folder import require_not_of_a_run
@@ -40,8 +40,14 @@ def run(config: DictConfig) -> None:
     plain = resolved(config)
     out, sheet = _outputs(plain["out"], plain["sheet"])
     report: dict[str, Any] = {"data": plain["data"]["name"], "pixels": {}, "channels": None}
-    findings = Findings()
+    findings = Report()
+    spec_out = _spec_path(plain["spec_out"])
     if source := _open(plain["data"], findings):
+        if spec_out:
+            if not (description := source.description()):
+                raise UserError(f"{source.name} has no spec to write. spec_out is for data=folder.")
+            AUTHOR.write_text(spec_out, description)
+            print(f"Spec: {spec_out}. To read the folder by it, set data.spec={spec_out}")
         names = plain["splits"] or source.splits
         censuses, tiles = {}, []
         for name in [names] if isinstance(names, str) else names:
@@ -93,7 +99,7 @@ def _recommendation(size: tuple[int, ...]) -> str:
     )
 
 
-def _open(config: Config, findings: Findings) -> SegmentationSource | None:
+def _open(config: Config, findings: Report) -> SegmentationSource | None:
     """The data set, or as much of it as has no problem."""
     try:
         source = data.create(config["name"], **arguments(config))
@@ -122,14 +128,25 @@ def _outputs(out: object, sheet: object) -> tuple[Path | None, Path]:
     return report, picture
 
 
-def _take_census(split: MaskedImages, title: str, findings: Findings) -> Census:
-    """Read the split as training will."""
-    opened_already = isinstance(split, FolderSplit)
-    readers = [split.mask] if opened_already else [split.image, split.mask]
+def _spec_path(given: object) -> Path | None:
+    if not given:
+        return None
+    path = Path(str(given)).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise UserError(f"spec_out={path} is not a YAML file. Give a name that ends in .yaml.")
+    require_not_of_a_run(path)
+    AUTHOR.require_replaceable(path)
+    return path
+
+
+def _take_census(split: MaskedImages, title: str, findings: Report) -> Census:
+    """Read the split as training will, unless it has been read already."""
 
     def count(index: int) -> tuple[np.ndarray, list[int], list[str]]:
+        if isinstance(split, FolderSplit):
+            return split.pixel_counts(index), [*split.samples[index].size[::-1]], []
         pixels, size, errors = np.zeros(VOID + 1, np.int64), [0, 0], []
-        for read in readers:
+        for read in split.image, split.mask:
             try:
                 if (tensor := read(index)).ndim == 2:
                     pixels = tensor.flatten().bincount(minlength=VOID + 1).numpy()

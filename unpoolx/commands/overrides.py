@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 from unpoolx.api.config import adapt, quote
 from unpoolx.engine.interpolation import escape
 
-OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image"}
+OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image", "spec_out"}
 PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained", "source"}
-PATH_KEYS |= {"images", "masks", "group"}  # patterns of paths
+PATH_KEYS |= {"images", "masks", "group", "spec"}  # patterns of paths
 NAME_LISTS = {"classes", "ignore"}
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 LIST_ITEM = re.compile(r""""[^"]*"|'[^']*'|[^][,\s]([^][,]*[^][,\s])?""")

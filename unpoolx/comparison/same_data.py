@@ -9,7 +9,7 @@ from unpoolx.comparison import records
 from unpoolx.comparison.records import Record
 from unpoolx.data.fingerprints import digest, from_text
 from unpoolx.data.parallel import read_seeded
-from unpoolx.data.sets.folder import RECORDS, UserFolder
+from unpoolx.data.sets.folder import UserFolder
 from unpoolx.data.source import VOID, SegmentationSource, Source
 from unpoolx.engine import checkpoint
 from unpoolx.engine.run_folder import BEST, LAST, SPLITS
@@ -70,10 +70,14 @@ class Contents:
                 if record and split in record.scores:
                     is_same = is_same and self._has_same_labels(record, split)
             if not is_same:
+                was_split = not stored and isinstance(self.source, UserFolder)
+                cause = (
+                    " Its release may also have split the folder otherwise." if was_split else ""
+                )
                 raise UserError(
                     f"The {adjective} images or their labels have changed since {folder} was "
-                    "trained, so it cannot share a table with runs on the data as it is now. "
-                    "Restore the data, delete that folder, or name another run_dir."
+                    "trained, so it cannot share a table with runs on the data as it is now."
+                    f"{cause} Restore the data, delete that folder, or name another run_dir."
                 )
 
     def was_scored(self, record: Record, split: str, can_score: bool) -> bool:
@@ -89,8 +93,8 @@ class Contents:
         if not isinstance(source := self.source, UserFolder):
             return True
         file = next((folder / name for name in (LAST, BEST) if (folder / name).exists()), None)
-        decided = checkpoint.read(file)["data"]["arguments"]["decided"] if file else {}
-        if images := from_text(decided.get(RECORDS[split], "")):
+        run = checkpoint.read(file)["data"]["arguments"]["run"] if file else {}
+        if images := from_text(run.get(split, "")):
             then, now = (
                 [each.pixels for each in of] for of in (images, source.fingerprints(split))
             )

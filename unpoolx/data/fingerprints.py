@@ -39,11 +39,19 @@ def perceptual_hash(pixels: np.ndarray) -> str:
     from scipy.fft import dctn  # slow to import, and predict has no use for it
 
     stride = max(1, min(pixels.shape[1:]) // 256)
-    thinned = np.nan_to_num(pixels[:, ::stride, ::stride].astype(np.float32), posinf=0, neginf=0)
-    grey = np.average(thinned, 0, LUMA if len(pixels) == 3 else [1.0] * len(pixels))
+    thinned = finite(pixels[:, ::stride, ::stride])
+    weights = np.array(LUMA if len(pixels) == 3 else [1.0] * len(pixels))
+    grey = (thinned * weights[:, None, None]).sum(0) / weights.sum()
     thumbnail = Image.fromarray(grey.astype(np.float32)).resize((32, 32), Image.Resampling.BILINEAR)
     low = dctn(np.asarray(thumbnail, float))[:16, :16]
-    return np.packbits(low > np.median(low)).tobytes().hex()
+    middle = np.sort(low, None)[127:129].sum() / 2  # np.median takes longer than the transform
+    return np.packbits(low > middle).tobytes().hex()
+
+
+def finite(pixels: np.ndarray) -> np.ndarray:
+    """In float32, with 0 for NaN and infinity."""
+    floats = pixels.astype(np.float32, order="C")  # sums over interleaved bands are slow
+    return np.nan_to_num(floats, posinf=0, neginf=0) if pixels.dtype.kind == "f" else floats
 
 
 def as_text(images: Iterable[Fingerprint]) -> str:

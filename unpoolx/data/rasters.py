@@ -1,6 +1,7 @@
 """Read any image file at full depth: every page, with all its bands, in the file's own type."""
 
 import functools
+import gzip
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,6 +36,9 @@ class Page(NamedTuple):
     alpha: bool = False  # the file calls its last band alpha
     no_data: float | None = None  # the value that the file says is no measurement
     orientation: int = 1  # the EXIF rotation that was undone
+    palette: np.ndarray | None = None  # what each code is shown as: N x 3 colours, or N x 1 greys
+    band_names: tuple[str, ...] = ()  # where the bands are channels, and so make no colour
+    lossy: bool = False
 
 
 def describe(path: str | Path) -> Raster:
@@ -56,7 +60,7 @@ def describe(path: str | Path) -> Raster:
 
 
 def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
-    """With `codes`, as for a mask, a palette image gives its indices and not its colours."""
+    """With `codes`, as for a mask, it gives the stored numbers and not what they are shown as."""
     if is_volume(path):
         return _slice(path, page)
     if is_tiff(path):
@@ -73,7 +77,11 @@ def read_page(path: str | Path, page: int = 0, codes: bool = False) -> Page:
 
 def from_pillow(image: Image.Image, codes: bool = False) -> Page:
     image.load()
-    turned, mode = orientation(image), image.mode
+    turned, mode, lossy = orientation(image), image.mode, image.format in ("JPEG", "MPO")
+    palette = None
+    if mode in ("P", "PA") and codes:
+        entries = image.getpalette() or np.arange(256).repeat(3).tolist()
+        palette = np.array(entries + [0] * (768 - len(entries)), np.uint8).reshape(256, 3)
     if mode == "1":
         image = image.convert("L")
     elif mode in ("P", "PA") and not codes:
@@ -83,7 +91,7 @@ def from_pillow(image: Image.Image, codes: bool = False) -> Page:
     pixels = np.atleast_3d(np.array(image))
     if mode.startswith("I;16") or (mode == "I" and image.format != "TIFF"):
         pixels = pixels.astype(np.uint16)  # Pillow keeps some 16-bit files in 32 bits
-    return Page(upright(pixels, turned), image.mode.endswith("A"), None, turned)
+    return Page(upright(pixels, turned), image.mode.endswith("A"), None, turned, palette, (), lossy)
 
 
 def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
@@ -105,7 +113,7 @@ def require_page_size(path: str | Path, shape: Sequence[int]) -> None:
 
 
 def is_tiff(path: str | Path) -> bool:
-    with naming_faults(path), Path(path).open("rb") as file:
+    with naming_faults(path), Path(path).open("rb", buffering=0) as file:
         return file.read(4) in _TIFF_STARTS
 
 
@@ -137,7 +145,7 @@ def open_volume(path: str | Path) -> Any:
     """A NIfTI file. Its axes are columns, rows, slices and bands, whatever way the body lies."""
     nibabel = import_extra("nibabel", "nifti", f"Reading {path}")
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
-    with naming_faults(path, faults):
+    with naming_faults(path, (*faults, zlib.error)):
         volume = nibabel.load(path)
     if not 2 <= volume.ndim <= 4 or 0 in volume.shape or volume.get_data_dtype().kind not in "uif":
         raise UserError(
@@ -161,9 +169,19 @@ def _slice(path: str | Path, page: int) -> Page:
     with naming_faults(path, (zlib.error,)):
         status = Path(path).stat()
         version = (status.st_mtime_ns, status.st_size)
+        if is_packed:
+            _require_checksum(Path(path).absolute(), version)
         slab = _slab(Path(path).absolute(), version, page - page % count, count)
     values = slab.reshape(width, height, -1, bands)[:, :, page % count]
     return Page(upright(values.copy(), 5))
+
+
+@functools.lru_cache(2**16)
+def _require_checksum(path: Path, _version: tuple[int, int]) -> None:
+    """It is at the end, which nibabel does not reach."""
+    with gzip.open(path) as stream:
+        while stream.read(1 << 22):
+            pass
 
 
 @functools.lru_cache(4)

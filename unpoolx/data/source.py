@@ -104,6 +104,10 @@ class Source(ABC, Generic[Split]):
         """Plain arguments that the source worked out itself, and that must not change later."""
         return {}
 
+    def description(self) -> str | None:
+        """How the source reads its files, as YAML for a run's data_spec.yaml."""
+        return None
+
     def listing(self) -> dict[str, list[str]] | None:
         """The images of each split, for a run's splits.json, if the source chose them itself."""
         return None

@@ -17,6 +17,7 @@ from unpoolx.errors import UserError
 
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+_FAX = (2, 3, 4)  # compressions
 _POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
 _TEXT_TAGS = (270, 42113)  # the description, which names a stack's axes; the no-data value
 _DAMAGE = (tifffile.TiffFileError, RuntimeError, LookupError, TypeError, ZeroDivisionError)
@@ -30,7 +31,9 @@ class _Series(NamedTuple):
     dtype: np.dtype
     ifds: list[tuple[int, int]]  # number and offset
     data_offset: int | None  # if all pixels are uncompressed and in one piece
-    by_pillow: bool  # which knows palettes, inks and the like
+    by_pillow: bool  # for inks and other colour spaces, and for fax compression
+    palette: np.ndarray | None
+    band_names: tuple[str, ...]
     alpha: bool
     no_data: float | None
     orientation: int
@@ -46,8 +49,10 @@ class _Series(NamedTuple):
 def describe(path: Path) -> Raster:
     first = (series := _layout(path))[0]
     bands, dtype = first.size("C"), first.dtype.name
-    if first.by_pillow:
-        bands, dtype = (1 if first.dtype == bool else 3) + first.alpha, "uint8"
+    if first.palette is not None:
+        bands, dtype = bands * first.palette.shape[1], "uint8"
+    elif first.by_pillow:
+        bands, dtype = 3 + first.alpha, "uint8"
     return Raster(first.size("Y"), first.size("X"), bands, dtype, sum(s.pages for s in series))
 
 
@@ -63,12 +68,21 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
     if series.by_pillow:
         with opened(path) as image:
             image.seek(series.ifds[page][0])
-            return from_pillow(image, codes)
-    with naming_faults(path, _DAMAGE):
-        values, axes = _values(path, series, page)
-        order = [k for wanted in "YXC" for k, axis in enumerate(axes) if axis == wanted]
-        pixels = np.array(values.transpose(order)).reshape(shape)
-    return Page(upright(pixels, series.orientation), series.alpha, series.no_data)
+            shown = from_pillow(image, codes)
+        if series.palette is None:
+            return shown
+        pixels = shown.pixels == series.palette[1]
+    else:
+        with naming_faults(path, _DAMAGE):
+            values, axes = _values(path, series, page)
+            order = [k for wanted in "YXC" for k, axis in enumerate(axes) if axis == wanted]
+            pixels = upright(np.array(values.transpose(order)).reshape(shape), series.orientation)
+    if (palette := series.palette) is None:
+        return Page(pixels, series.alpha, series.no_data, band_names=series.band_names)
+    pixels = pixels.astype(np.uint8, copy=False)
+    if codes and palette.tolist() != [[0], [255]]:  # plain black and white is as in any format
+        return Page(pixels, False, series.no_data, 1, palette, series.band_names)
+    return Page(palette[pixels].reshape(*pixels.shape[:2], -1), band_names=series.band_names)
 
 
 def has_position(path: Path) -> bool:
@@ -166,7 +180,8 @@ def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
         axes = "YXC"
     if series.dtype.kind not in "buif":
         raise UserError(f"{path} holds {series.dtype} values. Save real numbers, one to a band.")
-    by_pillow = first.photometric not in _PLAIN or first.bitspersample < 8
+    palette, is_plain = _palette(first), first.photometric in _PLAIN and first.bitspersample == 8
+    by_pillow = first.compression in _FAX or (palette is None and not is_plain)
     by_pillow &= first.bitspersample <= 8
     pages = [] if series.dataoffset and not by_pillow else list(series.pages)
     if any(page is None for page in pages):
@@ -182,10 +197,36 @@ def _series(path: Path, file: tifffile.TiffFile, series: Any) -> _Series:
         [(page.index, page.offset) for page in pages],
         None if pages else series.dataoffset,
         by_pillow,
+        palette,
+        _band_names(file, series.axes, shape, axes),
         alpha=bool(first.extrasamples and first.extrasamples[-1]),
         no_data=float(no_data.replace(",", ".")) if no_data else None,
         orientation=int(turned) if turned in range(1, 9) else 1,
     )
+
+
+def _palette(page: Any) -> np.ndarray | None:
+    """What the stored numbers are shown as, where that is not themselves."""
+    bits, inverted = page.bitspersample, page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+    if bits > 8 or page.samplesperpixel > 1:
+        return None
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+        return np.resize((page.tags["ColorMap"].value.T >> 8).astype(np.uint8), (256, 3))
+    ramp = np.linspace(0, 255, 2**bits).round().astype(np.uint8)[:: -1 if inverted else 1, None]
+    return ramp if inverted or bits < 8 else None
+
+
+def _band_names(
+    file: tifffile.TiffFile, own: str, shape: tuple[int, ...], axes: str
+) -> tuple[str, ...]:
+    """Three channels without names may be red, green and blue."""
+    count = math.prod(n for axis, n in zip(axes, shape, strict=True) if axis == "C")
+    labels = (file.imagej_metadata or {}).get("Labels", ())
+    names = tuple(map(str, labels[:count])) if "C" in own and isinstance(labels, list) else ()
+    if len({*names}) == count > 1 and [*map(str.lower, names)] != ["red", "green", "blue"]:
+        return names
+    are_channels = count > 4 or ("C" in own and count in (2, 4))
+    return tuple(f"channel {k + 1}" for k in range(count * are_channels))
 
 
 def _end(pages: list[Any]) -> int:

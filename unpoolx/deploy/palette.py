@@ -1,8 +1,6 @@
 """The palette that makes a predicted mask look like the masks that its model was trained on."""
 
-from unpoolx.data.folder.labels import Labels
-from unpoolx.data.folder.patterns import POLYGON_SUFFIXES
-from unpoolx.data.folder.tables import channels_of
+from unpoolx.data.folder.spec import COLOUR, REST, WHITE, Key, channels_of, read_spec
 from unpoolx.deploy.overlay import Colours
 from unpoolx.engine.checkpoint import Checkpoint
 
@@ -10,17 +8,19 @@ from unpoolx.engine.checkpoint import Checkpoint
 def mask_palette(saved: Checkpoint) -> Colours:
     """Each class's colour or grey level in the user's masks, and else its colour in pictures."""
     colours: Colours = saved["data"].get("class_colours", ())
-    decided = (
-        saved["data"]["arguments"].get("decided") if saved["data"]["name"] == "folder" else None
-    )
-    if not decided or decided.get("patterns", [""])[-1].lower().endswith(POLYGON_SUFFIXES):
+    if saved["data"]["name"] != "folder" or not saved["data"]["arguments"].get("spec"):
         return colours
-    labels = Labels.from_plain(decided["labels"])
-    lookup = ({255: 1, "#ffffff": 1} if labels.binary else {}) | labels.lookup
+    spec = read_spec(saved["data"]["arguments"]["spec"])
+    if (spec.masks.files or "").lower().endswith((".json", ".txt")):
+        return colours
+    binary: dict[Key, int] = {255: 1, WHITE: 1} if REST in spec.lookup() else {}
+    lookup = binary | spec.lookup()
     # Of several values for one class, the first counts.
     greys = {index: key for key, index in reversed(lookup.items()) if isinstance(key, int)}
-    painted = {index: str(key) for key, index in reversed(lookup.items()) if "#" in str(key)}
-    classes, encodings = range(len(labels.names)), set(labels.encodings.values())
+    painted = {
+        index: str(key) for key, index in reversed(lookup.items()) if COLOUR.fullmatch(str(key))
+    }
+    classes, encodings = range(len(spec.classes)), set(spec.masks.encoding.values())
 
     if encodings & {"colour", "index"} and painted.keys() & set(classes):
         return [channels_of(painted[k]) if k in painted else colours[k] for k in classes]

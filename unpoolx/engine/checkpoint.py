@@ -17,12 +17,13 @@ from unpoolx import models, weights
 from unpoolx.data.bands import Bands
 from unpoolx.data.source import Source
 from unpoolx.engine.held_out import TRAINED_ON, history_of, stored_history, with_training_on
+from unpoolx.engine.migrations import to_format_2
 from unpoolx.errors import UserError
 from unpoolx.files import Opener, replacing
 from unpoolx.models.registry import Model
 
 FORMAT = "unpoolx"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TERMS = "terms_of_use"
 
 Checkpoint = dict[str, Any]
@@ -107,9 +108,9 @@ def read(name: str | Path) -> Checkpoint:
             f"{path} has checkpoint format {version}, and this unpoolx reads up to format "
             f"{FORMAT_VERSION}. Upgrade unpoolx."
         )
-    if version != FORMAT_VERSION or not _well_formed(content):
+    if version not in (1, FORMAT_VERSION) or not _well_formed(content):
         raise UserError(f"{path} lacks parts of a checkpoint. Use an unedited copy of it.")
-    return content
+    return to_format_2(content) if version == 1 else content
 
 
 def _unpack(path: Path) -> object:

@@ -33,8 +33,8 @@ def stored_history(checkpoint: dict[str, Any]) -> History:
     if TRAINED_ON in checkpoint:
         return list(checkpoint[TRAINED_ON])
     name, arguments = checkpoint["data"]["name"], checkpoint["data"]["arguments"]
-    if name == "folder" and "decided" in arguments:
-        return [{"name": name, "images": arguments["decided"]["trained"]}]
+    if name == "folder" and "run" in arguments:
+        return [{"name": name, "images": arguments["run"]["train"]}]
     return [{"name": name, "arguments": _without_locations(arguments)}]
 
 

@@ -19,6 +19,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import is_open_as, json_text, keep_copies, write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
+SPEC = "data_spec.yaml"
 SPLITS, FIRST_STAGE, LOCK, RUNS = "splits.json", "first_stage", ".lock", Path("runs")
 
 _holders: dict[tuple[int, Path], int] = {}  # the thread that holds each folder in each process
@@ -44,14 +45,14 @@ def require_unused(folder: Path) -> None:
             f"{folder} already holds a run, which is left as it is. Continue it with resume= in "
             "place of run_dir=, or name another folder."
         )
-    if os.path.lexists(splits := folder / SPLITS):
-        raise UserError(f"A run would replace {splits}. Move it, or name another folder.")
+    for path in filter(os.path.lexists, (folder / SPLITS, folder / SPEC)):
+        raise UserError(f"A run would replace {path}. Move it, or name another folder.")
 
 
 def require_not_of_a_run(out: Path) -> None:
     """Refuse an output that would take the place of a file that a run needs."""
     real = out.resolve()
-    if real.name in (CONFIG, METRICS, SPLITS, LOCK) and any(
+    if real.name in (CONFIG, METRICS, SPLITS, SPEC, LOCK) and any(
         (real.parent / name).exists() for name in (LAST, BEST, FIRST_STAGE, LOCK)
     ):
         raise UserError(f"out={out} belongs to the run in {real.parent}. Name another file.")
@@ -127,6 +128,12 @@ def write_splits(folder: Path, listing: object) -> None:
     if path.exists() and path.read_bytes() != text.encode():
         keep_copies(path)
     write_text(path, text)
+
+
+def write_spec(folder: Path, text: str) -> None:
+    """Once: a resumed run reads its checkpoint's, and a user may have edited this one."""
+    if not (folder / SPEC).exists():
+        write_text(folder / SPEC, text)
 
 
 def find_run(path: str) -> Path:

@@ -66,6 +66,7 @@ def train(
         stages = _prepare(config, folder, world, locks)
         configs = {stage.folder: stage.config for stage in reversed(stages)}
         listings = {stage.folder: stage.trainer.task.source.listing() for stage in stages}
+        specs = {stage.folder: stage.trainer.task.source.description() for stage in stages}
         done: list[Logger] = []
 
         def write_configs() -> None:
@@ -74,6 +75,8 @@ def train(
                 run_folder.write_config(place, merged(own, {"run_dir": None, "resume": None}))
                 if listings[place]:
                     run_folder.write_splits(place, listings[place])
+                if spec := specs[place]:
+                    run_folder.write_spec(place, spec)
             for logger in done:  # a kill may have fallen between a stage's last.pt and its metrics
                 logger.save()
 

@@ -1,13 +1,10 @@
 """The parts of ``data=folder``, in the order in which ``sets/folder.py`` uses them.
 
-Files: ``layout`` lists them, ``patterns`` selects them and ``pairing`` gives each image its masks.
-Where a user gave no patterns, ``detection`` proposes some from the ``series`` that the files form,
-and ``reading`` takes one or stops. ``splits`` adds the ``lists``.
+``files`` lists the root, and a ``spec`` says how it is read; the user's ``keys`` fix parts of that.
+By the spec, ``pairing`` finds the pairs, ``scan`` opens each, ``check`` accounts for every mask
+value, and ``splits`` holds out whole ``groups``. The ``dataset`` then reads a pair's ``masks`` or
+``shapes`` as ``labels``. A stored run finds its splits again by their ``records``.
 
-Labels: ``drawings`` numbers those that name their classes, such as ``polygons`` and ``coco``.
-``survey`` opens every pair once. ``masks`` says what a file holds, ``encodings`` which aspect of it
-is the label, and ``tables`` what the user calls the classes; from these ``classes`` decides the
-``labels``, unless there are ``doubts``.
-
-``holdout`` and ``groups`` make the seeded splits. All of them report to ``findings``.
+What a spec leaves open is suggested: the files by ``layouts``, ``naming``, ``lists`` and
+``unused``; the classes by ``suggest``, from the ``tables`` and the masks' ``values``.
 """

@@ -1,169 +1,155 @@
-"""The decided meaning of masks: it turns a file into class indices, and a checkpoint keeps it."""
+"""Reads a pair's labels in any format, and turns them into class indices by the spec."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from unpoolx.data.folder import snapping
-from unpoolx.data.folder.encodings import TRANSPARENT, Encodings, Key, key_of
-from unpoolx.data.folder.findings import Findings, some
-from unpoolx.data.folder.masks import BLACK, MAX_SHADES, Shade, read_labels
-from unpoolx.data.folder.survey import Sample
-from unpoolx.data.folder.tables import channels_of
-from unpoolx.data.parallel import in_parallel
+from unpoolx.data.folder import shapes
+from unpoolx.data.folder.masks import CLEAR, MAX_VALUES, PACK, Mask, Value, read_mask
+from unpoolx.data.folder.pairing import Pair
+from unpoolx.data.folder.shapes import Shape, Size
+from unpoolx.data.folder.spec import COLOUR, REST, TRANSPARENT, UNSCORED, Masks, Spec, channels_of
+from unpoolx.data.rasters import read_page
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 
+HIDDEN = 0.1  # a shape with no more than this share of it left is drawn on top
 
-@dataclass
-class Labels:
-    names: list[str]
-    colours: list[str]  # for pictures
-    lookup: dict[Key, int]  # to a class index or VOID
-    encodings: Encodings
-    binary: bool = False  # whatever is not in `lookup` is class 1
-    from_alpha: bool = False
-    snap: bool = False
-    ignored_names: list[str] = field(default_factory=list)
-    table: str | None = None  # a digest of the class table, if there was one
 
-    def to_plain(self) -> dict[str, Any]:
-        plain = asdict(self)
-        plain["readings"] = plain.pop("encodings")  # its name in checkpoints
-        return plain | {"lookup": {str(key): index for key, index in self.lookup.items()}}
+def read_labels(pair: Pair, size: Size, how: Masks) -> Mask:
+    """`size` is the upright image's, for polygons that do not state one."""
+    if how.has_shapes:
+        return _polygons(pair, size, how)
+    if how.format == "channels":
+        page = read_page(pair.mask, pair.page or 0, codes=True)
+        names = page.band_names or [f"channel {k + 1}" for k in range(page.pixels.shape[2])]
+        masks = [Mask("grey", band) for band in np.moveaxis(page.pixels, 2, 0)]
+        return _one_class_each([pair.mask] * len(masks), masks, list(names), how)
+    paths = [path for path, _ in pair.layers] or [pair.mask]
+    masks = [read_mask(path, pair.page, how.alpha) for path in paths]
+    for path, mask in zip(paths, masks, strict=True):
+        if mask.codes.shape != masks[0].codes.shape:
+            raise UserError(f"{path} and {paths[0]} differ in size. Export them again.")
+    if how.format == "per_class":
+        return _one_class_each(paths, masks, [str(label) for _, label in pair.layers], how)
+    mask = masks[0] if len(masks) == 1 else _merged(pair, masks)
+    if how.format != "per_file_names":
+        return mask
+    numbers = [value.grey if value.entry is None else value.entry for value in mask.values()]
+    if unknown := [number for number in numbers if number not in pair.names and number != 255]:
+        cause = "colours" if None in unknown else f"the value {unknown[0]}"
+        raise UserError(f"{pair.mask} holds {cause}, which its {how.names} does not name.")
+    labels = [pair.names.get(number or 0, UNSCORED) for number in numbers]
+    return Mask("named", mask.paint(np.arange(len(labels), dtype=np.int16) + 1), labels=labels)
 
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Labels":
-        lookup = {
-            int(key) if key.lstrip("-").isdigit() else key: index
-            for key, index in plain["lookup"].items()
-        }
-        fields: dict[str, Any] = plain | {"lookup": lookup}
-        fields["encodings"] = fields.pop("readings")
-        return cls(**fields)
 
-    def index_of(self, shade: Shade) -> int | None:
-        if shade.transparent and TRANSPARENT in self.lookup:
-            return VOID
-        return self.lookup.get(key_of(shade, self.encodings), 1 if self.binary else None)
-
-    def decode(self, sample: Sample) -> np.ndarray:
-        """Class indices or `VOID`, uint8, H x W."""
-        mask = read_labels(sample.pair, sample.size, self.from_alpha)
-        if sample.smeared and self.snap:
-            targets, indices = self._snap_targets()
-            return mask.paint(indices[snapping.nearest(mask, targets)])
-        is_photo = len(mask.distinct) > max(MAX_SHADES, len(sample.shades))
-        found = [None] if is_photo else [*map(self.index_of, mask.shades())]
-        if None in found:
+def _merged(pair: Pair, masks: list[Mask]) -> Mask:
+    first, merged = masks[0], np.zeros(masks[0].codes.shape, np.int64)
+    alike = (
+        len({(mask.kind, mask.palette is None or mask.palette.tobytes()) for mask in masks}) == 1
+    )
+    for mask in masks:
+        codes = mask.codes if alike else mask.paint(mask.colours() @ PACK)
+        drawn = (codes != 0) & (codes != CLEAR)
+        if not mask.lossy and (drawn & (merged != 0) & (merged != codes)).any():
             raise UserError(
-                f"{sample.pair.mask} has changed since it was checked. Start or resume the run."
+                f"{pair.mask} and another mask of {pair.image.name} give a pixel two labels, so "
+                "they cannot be merged. Choose one kind of mask with data.masks."
+            )
+        merged = np.where(drawn, np.maximum(codes, merged) if mask.lossy else codes, merged)
+    return replace(first, codes=merged) if alike else Mask("rgb", merged, lossy=first.lossy)
+
+
+def _one_class_each(paths: list[Path], masks: list[Mask], labels: list[str], how: Masks) -> Mask:
+    regions = []
+    for path, mask, label in zip(paths, masks, labels, strict=True):
+        levels = mask.distinct if mask.kind == "scaled" else np.abs(mask.colours()).max(1)
+        if len(set(levels.tolist()) - {0}) > 1 and not (
+            how.snap or how.encoding.get("named") == "binary"
+        ):
+            raise UserError(
+                f"{path} has several values for '{label}'. Set data.snap=true if its edges are "
+                "soft, or data.encoding=binary if all but 0 is the class."
+            )
+        regions.append(
+            (label, np.flatnonzero(mask.paint(levels > 127 * (how.snap and levels.max() > 1))))
+        )
+    # The largest first, or an organ would cover the lesion in it.
+    regions.sort(key=lambda region: (-len(region[1]), region[0]))
+    return _painted(masks[0].codes.shape[::-1], regions)
+
+
+def _painted(size: tuple[int, ...], drawn: list[Shape]) -> Mask:
+    labels, codes = list(dict(drawn)), np.zeros(size[0] * size[1], np.int16)
+    for label, pixels in drawn:
+        codes[pixels] = 1 + labels.index(label)
+    return Mask("named", codes.reshape(size[::-1]), labels=labels)
+
+
+def _polygons(pair: Pair, size: Size, how: Masks) -> Mask:
+    keep = how.shapes == "visible"
+    if len(pair.layers) > 1:
+        raise UserError(f"{pair.mask} and {pair.layers[-1][0]} label one image. Keep one.")
+    if pair.coco:
+        size, drawn = shapes.coco_shapes(pair.mask, pair.coco, size, keep)
+    elif how.format == "labelme":
+        size, drawn = shapes.labelme_shapes(pair.mask, size)
+    else:
+        drawn = shapes.yolo_shapes(pair.mask, size, keep) if pair.mask != pair.image else []
+        if unnamed := [label for label, _ in drawn if pair.names and int(label) not in pair.names]:
+            raise UserError(
+                f"{pair.mask} has the class number {unnamed[0]}, which {how.names} lacks."
+            )
+        drawn = [(pair.names.get(int(label), label), pixels) for label, pixels in drawn]
+    mask = _painted(size, drawn)
+    if keep and (hidden := _hidden(mask, drawn, HIDDEN)):
+        mask = _painted(size, drawn + sorted(hidden, key=lambda shape: -len(shape[1])))
+        if lost := _hidden(mask, drawn, 0):
+            raise UserError(
+                f"{pair.mask} has a '{lost[0][0]}' in {pair.image.name} that other shapes cover, "
+                "or that lies outside it. Correct it, or give a spec's masks 'shapes: as_listed'."
+            )
+    return mask
+
+
+def _hidden(mask: Mask, drawn: list[Shape], share: float) -> list[Shape]:
+    codes, code_of = mask.codes.ravel(), {label: k for k, label in enumerate(mask.labels, 1)}
+    return [(x, at) for x, at in drawn if (codes[at] == code_of[x]).sum() <= share * len(at)]
+
+
+class Decoder:
+    """A spec's meaning of mask values."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.how, self.lookup = spec.masks, spec.lookup()
+        known = {0: 0, 255: 1} if REST in self.lookup else self.lookup
+        colours = {channels_of(str(k)): i for k, i in known.items() if COLOUR.fullmatch(str(k))}
+        greys = {(k, k, k): i for k, i in known.items() if isinstance(k, int)}
+        targets = colours if len(set(colours.values()) - {VOID}) > 1 else greys
+        self.targets = np.array(list(targets)).reshape(-1, 3)  # for snapping: the labels as RGB
+        self.indices = np.array(list(targets.values()), np.uint8)
+
+    def index_of(self, value: Value) -> int | None:
+        if value.label == TRANSPARENT and TRANSPARENT in self.lookup:
+            return self.lookup[TRANSPARENT]
+        return self.lookup.get(value.key(self.how.encoding), self.lookup.get(REST))
+
+    def nearest(self, mask: Mask) -> np.ndarray:
+        """For each of the mask's distinct codes, the row of `targets` that is nearest to it."""
+        colours = mask.colours()
+        return np.argmin(
+            [np.square(colours - each, dtype=float).sum(1) for each in self.targets], 0
+        )
+
+    def decode(self, pair: Pair, size: Size, snap: bool, count: int) -> np.ndarray:
+        """Class indices or `VOID`, uint8, H x W. When it was checked, it had `count` values."""
+        mask = read_labels(pair, size, self.how)
+        if snap:
+            return mask.paint(self.indices[self.nearest(mask)])
+        is_photo = len(mask.distinct) > max(MAX_VALUES, count)
+        if is_photo or None in (found := [*map(self.index_of, mask.values())]):
+            raise UserError(
+                f"{pair.mask} has changed since it was checked. Start or resume the run."
             )
         return mask.paint(np.array(found, np.uint8))
-
-    def check(self, samples: Sequence[Sample], hint: str, findings: Findings) -> list[set[int]]:
-        """The indices in each mask. Afterwards, `smeared` marks the masks that need snapping."""
-        present = []
-        for sample in samples:
-            unknown = {key_of(s, self.encodings) for s in sample.shades if self.index_of(s) is None}
-            exact = bool(sample.shades) and not unknown and not self.binary
-            sample.smeared = (sample.smeared and not exact) or (self.snap and bool(unknown))
-            if sample.smeared and not self.snap:
-                cause = "is a JPEG, whose compression has" if sample.lossy else "has"
-                findings.problem(
-                    sample.pair.mask,
-                    f"{cause} smeared values between its labels. Export the masks again as PNG "
-                    "without smoothing, or set data.snap=true to move each pixel to the nearest "
-                    "label.",
-                )
-            elif unknown and not self.snap:
-                findings.problem(sample.pair.mask, _unknown(unknown, hint))
-            if (
-                TRANSPARENT not in self.lookup
-                and len({shade.transparent for shade in sample.shades if shade.colour == BLACK}) > 1
-            ):
-                findings.problem(
-                    sample.pair.mask,
-                    "has both black and transparent pixels. Fill the transparent ones with their "
-                    "class, or leave them unscored with data.ignore=[transparent].",
-                )
-            present.append({i for i in map(self.index_of, sample.shades) if i is not None})
-        if self.snap:
-            self._check_snapping(samples, present, findings)
-        return present
-
-    def _snap_targets(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labels as RGB, and their class indices."""
-        lookup = {0: 0, 255: 1} if self.binary else self.lookup
-        colours = {channels_of(k): i for k, i in lookup.items() if isinstance(k, str) and "#" in k}
-        greys = {(k, k, k): i for k, i in lookup.items() if isinstance(k, int)}
-        targets = colours if len(set(colours.values()) - {VOID}) > 1 else greys
-        return np.array(list(targets)).reshape(-1, 3), np.array(list(targets.values()), np.uint8)
-
-    def _check_snapping(
-        self, samples: Sequence[Sample], present: list[set[int]], findings: Findings
-    ) -> None:
-        targets, indices = self._snap_targets()
-        smeared = [number for number, sample in enumerate(samples) if sample.smeared]
-        if smeared and not snapping.are_apart(targets):
-            findings.problem(
-                samples[smeared[0]].pair.mask,
-                f"cannot be snapped: the labels are less than {snapping.MIN_GAP} levels apart, so "
-                "smearing has mixed them. Export the masks again as PNG. If they are further "
-                "apart, give each class its value or colour in a class table.",
-            )
-            return
-
-        def look(number: int) -> tuple[str | None, set[int]]:
-            mask = read_labels(samples[number].pair, samples[number].size, self.from_alpha)
-            found = np.unique(indices[snapping.nearest(mask, targets)])
-            return snapping.stray_patch(mask, targets), set(found.tolist())
-
-        for (stray, found), number in zip(
-            in_parallel(look, smeared, "Snapping"), smeared, strict=True
-        ):
-            present[number] = found
-            if stray:
-                findings.problem(
-                    samples[number].pair.mask,
-                    f"has an area of about {stray}, which is near no label. Give every class, with "
-                    "its value or colour, in a class table.",
-                )
-        if smeared:
-            findings.note(f"Masks snapped to the nearest label: {len(smeared):,}.")
-
-    def describe(self) -> list[str]:
-        """One line for each class, and one for what is not scored."""
-        shown: dict[int, list[str]] = {}
-        kinds = {str if encoding == "colour" else int for encoding in self.encodings.values()}
-        for key, index in self.lookup.items():
-            if type(key) in kinds or index == VOID or not kinds:
-                shown.setdefault(index, []).append(spell(key))
-        if self.binary:
-            shown[1] = ["anything else"]
-        width = max(map(len, self.names))
-        lines = [
-            f"{index:>5}  {name:<{width}}  {', '.join(shown.get(index, []))}"
-            for index, name in enumerate(self.names)
-        ]
-        if VOID in shown:
-            lines.append(f"Not scored: {', '.join(self.ignored_names + shown[VOID])}.")
-        return lines
-
-
-def spell(key: Key) -> str:
-    if isinstance(key, int):
-        return f"value {key}"
-    return key if key == TRANSPARENT else f"colour {channels_of(key)}"
-
-
-def _unknown(keys: set[Key], hint: str) -> str:
-    ordered = sorted(keys, key=lambda key: (isinstance(key, str), key))
-    first = ordered[0]
-    example = first if isinstance(first, int) else "[{},{},{}]".format(*channels_of(first))
-    return (
-        f"holds the unknown {some(map(spell, ordered))}. {hint} "
-        f"To leave such pixels unscored, set data.ignore=[{example}]."
-    )

@@ -1,66 +1,68 @@
-"""Splits that are given as list files, such as ``train.txt``."""
+"""Suggests the lists that give the splits: ``val.txt`` and the like, or those of YOLO's file."""
 
 import re
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
-from unpoolx.data.folder.findings import Findings
-from unpoolx.data.folder.layout import EXTENSION, File, Tree, bare_name, fold, split_named
-from unpoolx.data.folder.pairing import Pair
-from unpoolx.data.folder.text import read_text
+from unpoolx.data.folder import tables
+from unpoolx.data.folder.files import SPLITS, Tree, split_named
+from unpoolx.data.folder.report import Report
+from unpoolx.data.folder.spec import Splits
+from unpoolx.errors import UserError
 
 _LIST_NAME = re.compile(r"([a-z]{3,}?)(?:[-_]?(?:list|files|ids|split|set))?\.(?:txt|lst|list|csv)")
-_TWO_PATHS = re.compile(rf"(.+?(?:{EXTENSION}))[\"'\s,;]+(.+?(?:{EXTENSION}))[\"'\s,;]*", re.I)
-_HEADER = re.compile(r"((image|img|file|mask|label|name|path|id)s?[\W_]*)+", re.I)
+Lists = dict[str, list[Path]]
 
 
-def find_lists(tree: Tree, findings: Findings) -> dict[str, Path]:
-    """The list file of each split, from the folder nearest the root that has any."""
-    candidates: dict[Path, dict[str, Path]] = {}
-    for path, _, _ in tree.others:
+def suggest_lists(
+    tree: Tree, plan: Splits, held_out: Collection[str] | None, report: Report
+) -> None:
+    """`held_out` are the splits that a stored run made itself, if this is that run's folder."""
+    lists = {k: v for k, v in _named_lists(tree, report).items() if k not in (held_out or ())}
+    if {*lists} <= {file.split for file in tree.pictures}:  # the folders say it already
+        lists = {}
+    with suppress(UserError):  # it is named if the labels are YOLO's
+        if held_out is None and (config := tables.yolo_config(tree)):
+            lists = _yolo_lists(config, tree, report) or lists
+    plan.from_ = "lists" if lists else "folders"
+    for split in filter(lists.__contains__, SPLITS):
+        plan.lists[split] = [path.relative_to(tree.root).as_posix() for path in lists[split]]
+
+
+def listed_splits(tree: Tree) -> list[str]:
+    return sorted(_named_lists(tree, Report()))
+
+
+def _named_lists(tree: Tree, report: Report) -> Lists:
+    places: dict[Path, Lists] = defaultdict(dict)
+    for path in sorted((file.path for file in tree.others), key=lambda path: path.suffix == ".csv"):
         match = _LIST_NAME.fullmatch(path.name.lower())
-        if match and (split := split_named(match[1])):
-            lists = candidates.setdefault(path.parent, {})
-            if (first := lists.setdefault(split, path)) != path:
-                if first.suffix == ".csv":  # beside a plain list, this is other data
-                    lists[split] = path
-                elif path.suffix != ".csv":
-                    findings.problem(first, f"and {path.name} both list '{split}'. Remove one.")
+        if split := match and split_named(match[1]):
+            (first,) = places[path.parent].setdefault(split, [path])
+            if first != path and path.suffix != ".csv":  # beside a plain list, that is other data
+                report.problem(first, f"and {path.name} both list '{split}'. Remove one.")
     # VOC has lists for its other tasks too, in ImageSets/Main and beside it.
-    ranked = sorted(candidates, key=lambda p: (p.name.lower() != "segmentation", len(p.parts)))
-    return candidates[ranked[0]] if ranked else {}
+    nearest = sorted(places, key=lambda p: (p.name.lower() != "segmentation", len(p.parts)))
+    return places[nearest[0]] if nearest else {}
 
 
-def read_list(path: Path) -> list[tuple[str, ...]]:
-    """Each line's image, and its mask if the line has one."""
-    entries: list[tuple[str, ...]] = []
-    for line in read_text(path).replace("\\", "/").splitlines():
-        line = line.strip("\"' \t,;")
-        if line and not line.startswith("#") and (entries or not _HEADER.fullmatch(line)):
-            match = _TWO_PATHS.fullmatch(line) if len(line) < 2000 else None
-            entries.append(match.groups() if match else (line,))
-    return entries
-
-
-class Finder:
-    """Finds the file that a line means, though the list may come from another machine."""
-
-    def __init__(self, files: list[File], aliases: dict[File, Pair] | None = None) -> None:
-        self.by_tail: dict[tuple[str, ...], list[File]] = {}
-        for file in files:
-            names = {fold(file.path.name), fold(bare_name(file.path.name))}
-            if aliases and file in aliases:
-                names.add(fold(aliases[file].name.rpartition("/")[2]))
-            folders = tuple(map(fold, file.path.parts[-4:-1]))
-            for name in names:
-                for start in range(len(folders) + 1):
-                    self.by_tail.setdefault((*folders[start:], name), []).append(file)
-
-    def find(self, entry: str, split: str) -> list[File]:
-        """The files whose paths end most like `entry`. Those of other splits come last."""
-        *folders, name = fold(entry).split("/")
-        first_cell = re.split(r"[\s,;]", name)[0]
-        for form in name, bare_name(name), first_cell, bare_name(first_cell):
-            for start in range(len(folders) + 1):
-                if found := self.by_tail.get((*folders[start:], form)):
-                    return [file for file in found if file.split in (None, split)] or found
-        return []
+def _yolo_lists(config: Path, tree: Tree, report: Report) -> Lists:
+    """Its paths are often another machine's, so the longest end of each that is here counts."""
+    content, lists = tables.read_yaml(config), Lists()
+    tops = sorted({file.folders[0] for file in tree.pictures if file.folders})
+    homes = [config.parent, tree.root, *(tree.root / name for name in tops)]
+    for split in (split for split in SPLITS if content.get(split) not in (None, "", "null", "~")):
+        for entry in content[split] if isinstance(content[split], list) else [content[split]]:
+            parts = PurePosixPath(str(entry).replace("\\", "/")).parts
+            parts = tuple(part for part in parts if part not in ("/", ".."))
+            ends = (home.joinpath(*parts[k:]) for k in range(len(parts)) for home in homes)
+            path = next(filter(Path.exists, ends), None)
+            if path and path not in lists.get("train", ()):  # a demo validates on its training set
+                lists.setdefault(split, []).append(path)
+            elif not path and split == "val" and all(file.split != split for file in tree.pictures):
+                report.note(f"Warning: {config} gives 'val' as {entry}, which is not there.")
+    by_name = all(tree.split_folders.get(path) == split for split in lists for path in lists[split])
+    several = sum(file.path.name == config.name for file in tree.others) > 1  # merged exports
+    return {} if by_name or several or {*lists} == {"train"} else lists

@@ -1,193 +1,162 @@
-"""Puts lists and pairing together: the pairs of each split that is on disk."""
+"""Holds whole groups out, and keeps the twins of held-out images from training."""
 
-import re
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unpoolx.data.folder.detection import Proposal
-from unpoolx.data.folder.findings import Findings, some
-from unpoolx.data.folder.layout import SPLITS, File, Tree, bare_name, fold, role_named
-from unpoolx.data.folder.lists import Finder, find_lists, read_list
-from unpoolx.data.folder.pairing import Pair, Pairing
-from unpoolx.data.folder.patterns import literal
-from unpoolx.data.folder.reading import Reader
+from unpoolx.checks import check_whole
+from unpoolx.data.folder import groups as related
+from unpoolx.data.folder.report import Report, some
+from unpoolx.data.folder.scan import Sample
+from unpoolx.data.folder.spec import Groups, Splits
+from unpoolx.errors import UserError
 
-Splits = dict[str, list[Pair]]  # files that belong to no split are under "train"
-
-
-def find_splits(
-    reader: Reader, skip_unpaired: bool, findings: dict[str | None, Findings]
-) -> Splits:
-    """`findings` has an entry for each split, and under None for what concerns them all."""
-    tree, common = reader.tree, findings[None]
-    lists = find_lists(tree, common)
-    if lists and set(lists) <= {file.split for file in tree.pictures}:
-        common.note(f"The folders give the splits. Passed over {some(lists.values())}.")
-        lists = {}
-    entries = {split: read_list(path) for split, path in lists.items()}
-    if lists:
-        common.note(f"Splits are listed in {some(lists.values())}.")
-    in_pairs = all(len(entry) == 2 for lines in entries.values() for entry in lines)
-    if "train" in lists and in_pairs and not reader.given:
-        finder = Finder(tree.pictures)
-        splits = {
-            split: _listed_pairs(split, lists[split], lines, finder, findings[split])
-            for split, lines in entries.items()
-        }
-    else:
-        pairing = reader.pair(skip_unpaired)
-        if reader.earlier != []:
-            pairing = _refuse_second_masks(pairing, reader.chosen, common)
-        if lists:
-            pairing = _apply_lists(pairing, lists, entries, findings)
-        elif any(image.split == "train" for image in [*pairing.pairs, *pairing.lone_images]):
-            pairing = _within_splits(pairing, common)
-        splits = _collect(pairing, skip_unpaired, findings)
-    if not splits:
-        common.problem(tree.root, "has no image with a mask of the same name. Rename them.")
-    _check_splits(splits, lists, tree, findings)
-    return {split: splits[split] for split in SPLITS if split in splits}
+Part = list[Sample]
+Parts = dict[str, Part]
+APART = "apart"  # the images that are in no split, since they are too like held-out ones
 
 
-def _refuse_second_masks(pairing: Pairing, chosen: Proposal, findings: Findings) -> Pairing:
-    """To skip ``a_mask_1`` beside ``a_mask`` would make an object background."""
-    masks = {pair.mask for pair in pairing.pairs.values()}
-    seconds: dict[File, tuple[Path, str]] = {}
-    for file in [*pairing.lone_images, *pairing.lone_masks]:
-        stem = file.path.stem
-        for gap in re.finditer(r"(?<=[^-_. ])[-_. ]|(?<=[^\W\d])\d", stem):
-            first = file.path.with_name(stem[: gap.start()] + file.path.suffix)
-            if first in masks and role_named(stem[gap.start() :]) != "other":
-                seconds[file] = first, re.sub(r"\d+", "*", literal(stem[gap.start() :]))
-    parts = [part.rpartition(".") for part in chosen.masks.split("|") if part[:1] != "!"]
-    endings = sorted({ending for _, ending in seconds.values()})
-    more = (f"{stem}{ending}.{suffix}" for ending in endings for stem, _, suffix in parts if stem)
-    merged = Proposal(chosen.images, "|".join([chosen.masks, *more]))
-    for file, (first, _) in seconds.items():
-        findings.problem(
-            file.path,
-            f"looks like a second mask, beside {first.name}. Remove it, or merge an image's masks "
-            f"with {merged.setting()}",
-        )
-    lone = ([file for file in side if file not in seconds] for side in pairing[1:])
-    return Pairing(pairing.pairs, *lone)
+def check_plan(plan: Splits, fold: int) -> None:
+    for split, share in ("val", plan.val_fraction), ("test", plan.test_fraction or 0.5):
+        if not isinstance(share, int | float) or not 0 < share < 1:
+            raise UserError(f"data.{split}_fraction must lie between 0 and 1, not {share!r}.")
+    if plan.folds is not None:
+        check_whole("data.folds", plan.folds, 2)
+        check_whole("data.fold", fold, 0, plan.folds - 1)
+    elif fold:
+        raise UserError("data.fold needs data.folds, as in data.folds=5 data.fold=0.")
 
 
-def _within_splits(pairing: Pairing, findings: Findings) -> Pairing:
-    if outside := [file.path for side in pairing for file in side if not file.split]:
-        findings.note(f"Passed over what is in no split: {some(outside)}.")
-    lone = ([file for file in side if file.split] for side in pairing[1:])
-    return Pairing({image: pair for image, pair in pairing.pairs.items() if image.split}, *lone)
+@dataclass
+class Splitter:
+    """`own` are the folder's splits. Only names, groups and the seed decide how they divide."""
 
+    own: Parts
+    plan: Splits
+    fold: int
+    root: Path
+    report: Report
 
-def _apply_lists(
-    pairing: Pairing,
-    lists: dict[str, Path],
-    entries: dict[str, list[tuple[str, ...]]],
-    findings: dict[str | None, Findings],
-) -> Pairing:
-    """Give each listed image its split. Without a training list, the others are for training."""
-    finder = Finder([*pairing.pairs, *pairing.lone_images], pairing.pairs)
-    listed: dict[File, str] = {}
-    for split, lines in entries.items():
-        has_header = lists[split].suffix == ".csv" and lines and not finder.find(lines[0][0], split)
-        for line in lines[1:] if has_header else lines:
-            image = _find_one(finder, line[0], split, lists[split], findings[split])
-            if image and listed.setdefault(image, split) != split:
-                both = f"{lists[listed[image]].name} and {lists[split].name}"
-                findings[split].problem(image.path, f"is in both {both}. Remove it from one.")
+    def __post_init__(self) -> None:
+        self.has_val = "val" in self.own and not self.plan.folds
+        self.pool = self.own.get("train", [])  # what is divided
+        if self.has_val and not self.plan.test_fraction:
+            self.pool = []
+        elif self.pool and not self.has_val:
+            self.pool = self.pool + self.own.get("val", [])
 
-    def is_used(image: File) -> bool:
-        return image in listed or "train" not in lists or image.split not in (None, *lists)
+    def split(self, groups: Groups) -> Parts:
+        """The splits that are made here: always "train" if there is one, and `APART`."""
+        if self.plan.test_fraction and "test" in self.own:
+            raise UserError(f"{self.root} has a test split already. Leave out data.test_fraction.")
+        if "train" not in self.own:
+            return {}
+        made = self._divide(groups) if self.pool else {}
+        parts = self.own | made
+        # Groups are whole in the splits that are made here, but runs of frames are not.
+        looked_at = (s for s in parts if s not in made or groups.blocks is not None)
+        held = [sample for split in looked_at if split != "train" for sample in parts[split]]
+        # An exact copy is trained on, since every score leaves out the images that were.
+        trained = {sample.fingerprint.pixels for sample in parts["train"]}
+        held = [sample for sample in held if sample.fingerprint.pixels not in trained]
+        made["train"] = self._without_twins(parts["train"], held, groups)
+        kept = {sample for part in (parts | made).values() for sample in part}
+        return made | {APART: [s for part in self.own.values() for s in part if s not in kept]}
 
-    def moved(image: File) -> File:
-        return image._replace(split=listed.get(image, image.split))
-
-    if unused := sum(not is_used(image) for image in [*pairing.pairs, *pairing.lone_images]):
-        findings[None].note(f"Passed over the images that are in no list: {unused:,}.")
-    return Pairing(
-        {moved(image): pair for image, pair in pairing.pairs.items() if is_used(image)},
-        [moved(image) for image in pairing.lone_images if is_used(image)],
-        [] if "train" in lists else pairing.lone_masks,
-    )
-
-
-def _listed_pairs(
-    split: str, path: Path, lines: list[tuple[str, ...]], finder: Finder, findings: Findings
-) -> list[Pair]:
-    found = [[_find_one(finder, entry, split, path, findings) for entry in line] for line in lines]
-    pairs = {
-        Pair(image.path, mask.path, fold(bare_name(image.path.name)))
-        for image, mask in found
-        if image and mask
-    }
-    return sorted(pairs, key=lambda pair: (pair.name, pair))
-
-
-def _find_one(
-    finder: Finder, entry: str, split: str, path: Path, findings: Findings
-) -> File | None:
-    found = finder.find(entry, split)
-    if len(found) == 1:
-        return found[0]
-    if found:
-        files = some(file.path for file in found)
-        findings.problem(path, f"lists '{entry}', which could be {files}. Give its folder too.")
-    else:
-        findings.problem(path, f"lists '{entry}', which is not there. Add it, or remove the line.")
-    return None
-
-
-def _collect(pairing: Pairing, skip_unpaired: bool, findings: dict[str | None, Findings]) -> Splits:
-    splits: Splits = {}
-    for image, pair in pairing.pairs.items():
-        splits.setdefault(image.split or "train", []).append(pair)
-    lone = [(file, "mask") for file in pairing.lone_images]
-    lone += [(file, "image") for file in pairing.lone_masks]
-    if splits and "test" not in splits and all(f.split != "test" for f in pairing.lone_masks):
-        if any(file.split == "test" for file, _ in lone):
-            findings[None].note("The test images have no masks, so there is no test split.")
-        lone = [(file, partner) for file, partner in lone if file.split != "test"]
-    if skip_unpaired and lone:
-        findings[None].note(f"Skipped, for want of a partner: {some(f.path for f, _ in lone)}.")
-        return splits
-    for file, partner in lone:
-        splits.setdefault(file.split or "train", [])
-        findings[file.split or "train"].problem(
-            file.path,
-            f"has no {partner} of the same name. Add the missing {partner}, remove this file, or "
-            "set data.skip_unpaired=true.",
-        )
-    return splits
-
-
-def _check_splits(
-    splits: Splits,
-    lists: dict[str, Path],
-    tree: Tree,
-    findings: dict[str | None, Findings],
-) -> None:
-    """A split that is there but empty is a mistake, and so is one file in two splits."""
-    homes = {
-        path.parent
-        for pairs in splits.values()
-        for pair in pairs
-        for path in (pair.image, pair.mask)
-    }
-    above = homes.union(*(home.parents for home in homes))  # not, say, another tool's runs/val
-    for split in SPLITS:
-        own = (path for path, name in tree.split_folders.items() if name == split)
-        where = lists.get(split) or next((path for path in own if path.parent in above), None)
-        pictures = (file for file in tree.pictures if file.split == split)
-        has_files = any(read_list(lists[split]) if split in lists else pictures)
-        unlabelled = split == "test" and has_files
-        if where and not splits.get(split) and not unlabelled and not findings[split].problems:
-            splits[split] = []
-            findings[split].problem(
-                where, f"has no image with a mask, so '{split}' is empty. Fill it or remove it."
+    def _divide(self, groups: Groups) -> Parts:
+        plan, pool = self.plan, self.pool
+        least = (plan.folds or 2 - self.has_val) + bool(plan.test_fraction)
+        whole = len(pool) + (len(self.own["val"]) if self.has_val else 0)
+        shares = {"test": plan.test_fraction or 0, "val": plan.val_fraction}
+        shares["val"] *= not (self.has_val or plan.folds)
+        counts = {split: max(1, round(whole * share)) for split, share in shares.items() if share}
+        if len(pool) < least:
+            pairs = "one training pair" if len(pool) == 1 else f"{len(pool)} training pairs"
+            raise UserError(f"{self.root} has {pairs}, but its splits need {least}. Add more.")
+        if sum(shares.values()) >= 1:
+            raise UserError("data.val_fraction and data.test_fraction leave nothing to train on.")
+        if groups.blocks is not None:
+            return self._in_runs(counts, groups.blocks)
+        units = defaultdict(list)
+        for sample, name in zip(pool, related.find_groups(pool, groups, self.root), strict=True):
+            units[name].append(sample)
+        if len(units) < least and not groups.by and any(related.stacks_of(pool)):
+            return self._in_runs(counts, 0)
+        if len(units) < least:
+            raise UserError(
+                f"Keeping related images together makes {len(units)} of the {least} groups that "
+                f"the splits need: {some(name for name, _ in units)}. Add images, or name other "
+                "groups as in data.group='patient\\d+', or set data.group=false."
             )
-    first: dict[Path, str] = {}
-    for split, pairs in splits.items():
-        for pair in pairs:
-            if first.setdefault(pair.image, split) != split:
-                both = f"'{first[pair.image]}' and '{split}'"
-                findings[split].problem(pair.image, f"is listed for both {both}. Keep one.")
+        if len(units) < len(pool):
+            names = some((name for (name, _), unit in units.items() if len(unit) > 1), 3)
+            text = f"groups, such as {names}. Each stays in one split; see data.group."
+            self.report.note(f"The {len(pool):,} images form {len(units):,} {text}")
+        texts = {key: f"{plan.seed}/{key[0]}".encode(errors="backslashreplace") for key in units}
+        left = [units[k] for k in sorted(units, key=lambda k: hashlib.sha256(texts[k]).digest())]
+        taken = {}
+        for split, count in counts.items():
+            taken[split], left = _take(left, count, least - 1 if split == "test" else 1)
+        if plan.folds:
+            folds: list[Part] = [[] for _ in range(plan.folds)]
+            for unit in sorted(left, key=len, reverse=True):
+                min(folds, key=len).extend(unit)
+            taken["val"] = folds[self.fold]
+        place = {sample: split for split, part in taken.items() for sample in part}
+        return {x: [s for s in pool if place.get(s, "train") == x] for x in ("train", *taken)}
+
+    def _in_runs(self, counts: dict[str, int], gap: int) -> Parts:
+        """Neighbouring frames or pages are nearly copies, so each split gets one run of them."""
+        pool = related.in_order(self.pool)
+        kind = "frames or sections" if pool[0].pair.page is None else "pages"
+        self.report.note(
+            f"Warning: the images are one series, so runs of {kind} are held out, with a gap of "
+            f"{gap}. Scores on another specimen or video may be lower."
+        )
+        stop = end = len(pool) - counts.get("test", 0)
+        start = end - counts.get("val", 0)
+        if folds := self.plan.folds:
+            start, stop = end * self.fold // folds, end * (self.fold + 1) // folds
+        last = max(0, end - gap) if "test" in counts else end
+        held = {"val": pool[start:stop], "test": pool[end:]}
+        train = pool[: max(0, start - gap)] + pool[stop + gap : last]
+        return {"train": train} | {split: part for split, part in held.items() if part}
+
+    def _without_twins(self, train: Part, held: Part, groups: Groups) -> Part:
+        if not train:
+            raise UserError("The held-out splits and their gaps leave nothing to train on.")
+        groups = groups if groups.across_splits else replace(groups, by=None)
+        columns, count = related.group_keys(train + held, groups, self.root), len(train)
+        shared = [{*filter(None, column[count:])} for column in columns]
+        named = {
+            k for c, keys in zip(columns, shared, strict=True) for k in range(count) if c[k] in keys
+        }
+        for least in related.thresholds(groups):
+            twins = named | {k for k, _ in related.near_copies(train + held, least, count)}
+            if 2 * len(twins) <= count:
+                break
+        text = (
+            f"{len(twins):,} of the {count:,} training images are copies of held-out ones, or of "
+            f"their patient or group: {some((train[k].pair.title for k in sorted(twins)), 3)}."
+        )
+        if 2 * len(twins) > count:
+            raise UserError(
+                f"{text}\n- To divide the training and validation images anew, set data.folds=5"
+                "\n- To keep the splits as they are, set data.group=false"
+            )
+        if twins:
+            self.report.note(f"Warning: {text} They are left out, unless data.group=false.")
+        return [sample for k, sample in enumerate(train) if k not in twins]
+
+
+def _take(units: list[Part], missing: int, keep: int) -> tuple[Part, list[Part]]:
+    """The groups that come nearest to this count, but at least one, and the others."""
+    chosen: set[int] = set()
+    for n, unit in enumerate(units):
+        if len(unit) < 2 * missing and len(chosen) < len(units) - keep:
+            chosen.add(n)
+            missing -= len(unit)
+    chosen = chosen or {min(range(len(units)), key=lambda n: len(units[n]))}
+    others = [unit for n, unit in enumerate(units) if n not in chosen]
+    return [sample for n in chosen for sample in units[n]], others

@@ -5,12 +5,17 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unpoolx.data.folder.layout import Tree
-from unpoolx.data.folder.text import read_text
+import yaml
+
+from unpoolx.data.fingerprints import digest
+from unpoolx.data.folder.files import File, Tree, read_text
+from unpoolx.data.folder.keys import find_file
+from unpoolx.data.folder.spec import UNSCORED, Key, channels_of, hex_colour
 from unpoolx.errors import UserError
 
 MAX_LINES, MAX_LINE_LENGTH = 2000, 4000
@@ -66,82 +71,155 @@ class Row(NamedTuple):
     value: int | None = None
     colour: str | None = None  # as "#rrggbb"
 
+    @property
+    def keys(self) -> list[Key]:
+        return [key for key in (self.value, self.colour) if key is not None]
+
+    @property
+    def grey(self) -> int | None:
+        levels = {*channels_of(self.colour)} if self.colour else set()
+        return levels.pop() if len(levels) == 1 else None
+
 
 class Table(NamedTuple):
     origin: str  # for messages
     rows: list[Row]
+    above: Sequence[str] = ()  # taken for a title and a header, though they may be names
+    unscored: Sequence[int] = ()
+
+    @property
+    def digest(self) -> str:
+        return digest(ascii([tuple(row) for row in self.rows]).encode())
+
+    def numbered(self) -> dict[int, str]:
+        return {n if row.value is None else row.value: row.name for n, row in enumerate(self.rows)}
 
 
-def hex_colour(channels: Sequence[int]) -> str:
-    if len(channels) != 3 or not all(0 <= channel <= 255 for channel in channels):
-        raise ValueError("a colour is three numbers from 0 to 255")
-    return "#{:02x}{:02x}{:02x}".format(*channels)
-
-
-def channels_of(colour: str) -> tuple[int, int, int]:
-    red, green, blue = bytes.fromhex(colour[1:])
-    return red, green, blue
-
-
-def choose_table(given: Any, tree: Tree, required: bool) -> Table | None:
-    """The table that data.classes asks for. A checkpoint has the classes, should a file be gone."""
+def choose_table(given: Any, tree: Tree, names: str | None, required: bool = True) -> Table | None:
+    """That of data.classes. Masks with their own `names` need none, and nor does a checkpoint."""
     if given is None or given is False:
-        return find_table(tree) if given is None else None
+        return find_table(tree) if given is None and not names else None
     if isinstance(given, list | tuple | dict):
         try:
-            rows = rows_from_values(given)
+            return _table("data.classes", _from_values(given))
         except ValueError as error:
             raise UserError(f"In data.classes, {error}.") from None
-        return make_table("data.classes", rows)
-    for path in tree.root / str(given), Path(str(given)).expanduser():
-        if path.is_file():
-            return read_table(path)
-    if required:
+    found = find_file(given, tree.root)
+    if required and not found:
         raise UserError(
             f"The class table {given} is neither in {tree.root} nor in the working folder. Set "
             "data.classes to a file, or to names as in data.classes=[background,crack]."
         )
-    return None
+    return read_table(found) if found else None
 
 
 def find_table(tree: Tree) -> Table | None:
     """The table under a usual name that is nearest the root. Several there must agree."""
-    paths = [file.path for file in tree.others if USUAL_NAME.fullmatch(file.path.name.lower())]
-    depth = min((len(path.parts) for path in paths), default=0)
-    tables = [read_table(path) for path in paths if len(path.parts) == depth]
-    fullest = min(tables, key=lambda table: table.rows[0].count(None), default=None)
-    for table in tables:
-        assert fullest is not None
-        if len(table.rows) != len(fullest.rows) or any(
-            ours is not None and theirs is not None and ours != theirs
-            for rows in zip(table.rows, fullest.rows, strict=True)
-            for ours, theirs in zip(*rows, strict=True)
-        ):
+    files = [file for file in tree.others if USUAL_NAME.fullmatch(file.path.name.lower())]
+    files = files or [*filter(is_nnunet, tree.others)]
+    depth = min((len(file.folders) for file in files), default=0)
+    tables = [read_table(file.path) for file in files if len(file.folders) == depth]
+    tables.sort(key=lambda table: table.rows[0].count(None))  # the fullest first
+    for table in tables[1:]:
+        cells = zip(chain(*table.rows), chain(*tables[0].rows), strict=False)
+        clash = any(len({*pair} - {None}) > 1 for pair in cells)
+        if clash or len(table.rows) != len(tables[0].rows):
             raise UserError(
-                f"The class tables {fullest.origin} and {table.origin} differ. Make them agree, "
+                f"The class tables {tables[0].origin} and {table.origin} differ. Make them agree, "
                 "or choose one with data.classes=FILE."
             )
-    return fullest
+    return tables[0] if tables else None
+
+
+def is_nnunet(file: File) -> bool:
+    """Not with regions, which are several values to a name and overlap."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        labels = file.path.name == "dataset.json" and json.loads(read_text(file.path))["labels"]
+        return not any(isinstance(value, list) for value in labels.values())  # type: ignore[union-attr]
+    return False
+
+
+def own_names(tree: Tree, masks: Sequence[Path], unasked: bool) -> str | None:
+    """The name of the tables that each number their own masks. LabelMe's do even if they agree."""
+    homes, alike = {path.parent for path in masks}, dict[str, list[Path]]()
+    above = homes.union(*(home.parents for home in homes))
+    for path in (file.path for file in tree.others if file.path.parent in above):
+        alike.setdefault(re.sub(r".+(?=_label_names\.txt)", "*", path.name), []).append(path)
+    for name, paths in sorted(alike.items(), reverse=True):
+        labelme = name.endswith("label_names.txt") or (
+            name == "info.yaml" and "label_names" in read_yaml(paths[0])
+        )
+        usual = USUAL_NAME.fullmatch(name.lower()) and unasked and tree.root / name not in paths
+        tables = [read_table(path) for path in paths] if labelme or usual else []
+        differ = len({table.digest for table in tables}) > 1
+        if (differ or (labelme and unasked)) and not any(t.rows[0].colour for t in tables):
+            return name
+    return None
+
+
+def yolo_config(tree: Tree) -> Path | None:
+    """The YAML file that names YOLO's classes. ``data.yaml`` overrules the others."""
+    paths = [file.path for file in tree.others if file.path.suffix.lower() in (".yaml", ".yml")]
+    paths = [
+        p for p in [p for p in paths if p.stem == "data"] or paths if read_yaml(p).get("names")
+    ]
+    if len({path.name for path in paths}) > 1 and len({read_table(p).digest for p in paths}) > 1:
+        raise UserError(f"{paths[0]} and others list other classes. Name the right one data.yaml.")
+    return next(iter(paths), None)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:  # as text, since 'no' and '01' are names
+        content = yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from None
+    return content if isinstance(content, dict) else {}
 
 
 def read_table(path: Path) -> Table:
-    text = read_text(path)
+    text, suffix = read_text(path), path.suffix.lower()
     try:
-        rows = _from_json(text) if path.suffix.lower() == ".json" else _from_lines(text)
+        if suffix not in (".json", ".yaml", ".yml"):
+            rows = _from_lines(text)
+            start = _first_name(rows)
+            return _table(str(path), rows[start:], [row.name for row in rows[:start]] * (start > 1))
+        content = json.loads(text) if suffix == ".json" else read_yaml(path)
+        for key in "classes", "labels", "names", "label_names":
+            if isinstance(content, dict) and isinstance(content.get(key), list | dict):
+                content = content[key]
+        if not isinstance(content, list | dict):
+            raise ValueError("it is neither a list nor a mapping")
+        rows = _from_values(content)
+    except UserError:
+        raise
     except (ValueError, csv.Error, RecursionError) as error:
         raise UserError(f"{path} cannot be read as a class table: {error}. {_ADVICE}") from None
-    return make_table(str(path), rows)
+    void = [row for row in rows if (path.name, row.name) == ("dataset.json", "ignore")]  # nnU-Net's
+    table = _table(str(path), [row for row in rows if row not in void])
+    return table._replace(unscored=[row.value or 0 for row in void])
 
 
-def make_table(origin: str, rows: list[Row]) -> Table:
-    rows = [row for row in rows if row != Row("__ignore__")]  # LabelMe's, which takes no id
-    if not rows:
+def _table(origin: str, rows: list[Row], above: Sequence[str] = ()) -> Table:
+    if not (rows := [row for row in rows if row != Row(UNSCORED)]):
         raise UserError(f"{origin} lists no classes. Add a row for each, or remove it.")
     if twice := [row for row, count in Counter(rows).items() if count > 1]:
         raise UserError(f"{origin} lists '{twice[0].name}' twice. Remove or rename one.")
     if {row.value for row in rows} == set(range(len(rows))):
         rows.sort(key=lambda row: row.value or 0)  # those values are the ids
-    return Table(origin, rows)
+    return Table(origin, rows, above)
+
+
+def _first_name(rows: list[Row]) -> int:
+    """Past a header, and a title above that. Below two classes or the background, "name" is one."""
+    for n, (name, *cells) in enumerate(rows[:10]):
+        words = sum(" " not in row.name for row in rows[:n])
+        if cells != [None, None] or FIRST_CLASS.fullmatch(name) or words > 1:
+            break
+        if re.fullmatch(
+            r"(?i)(class|label|category)?[ _]?names?|class(es)?:?|labels:?|pixel[ _]value", name
+        ):
+            return n + 1
+    return 0
 
 
 def _from_lines(text: str) -> list[Row]:
@@ -314,26 +392,10 @@ def _names_alone(lines: list[str]) -> list[Row]:
     if len(lines) == 1:
         line = re.sub(r"^\[(.*)\]$", r"\1", lines[0].strip())
         lines = _cells(line, max(",;\t", key=line.count))
-    names = [name for line in lines if (name := _unquote(line.strip(" \t,;")))]
-    is_header = re.compile(
-        r"(class|label|category)?[ _]?names?|class(es)?:?|labels:?|pixel[ _]value", re.I
-    )
-    # A title may stand above the header; but below "background", "name" is a class.
-    top = takewhile(lambda name: not FIRST_CLASS.fullmatch(name), names[:10])
-    start = next((n + 1 for n, name in enumerate(top) if is_header.fullmatch(name)), 0)
-    return [Row(name) for name in names[start:]]
+    return [Row(name) for line in lines if (name := _unquote(line.strip(" \t,;")))]
 
 
-def _from_json(text: str) -> list[Row]:
-    content = json.loads(text)
-    if isinstance(content, dict) and isinstance(content.get("classes"), list | dict):
-        content = content["classes"]
-    if not isinstance(content, list | dict):
-        raise ValueError("it is neither a list nor a mapping")
-    return rows_from_values(content)
-
-
-def rows_from_values(content: Sequence[Any] | dict[Any, Any]) -> list[Row]:
+def _from_values(content: Sequence[Any] | dict[Any, Any]) -> list[Row]:
     """Rows from a list of names or records, or a mapping between names and values or colours."""
     if isinstance(content, dict):
         return [_row(_mapping_cells(str(key), item)) for key, item in content.items()]

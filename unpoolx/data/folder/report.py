@@ -1,7 +1,8 @@
 """Collects what the checks find, so that a user sees every problem at once."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from unpoolx.errors import UserError
 class Problem(NamedTuple):
     file: Path | None
     text: str  # the cause and the fix; it reads on from the file's name
+    split: str | None = None  # if it concerns only that one
 
     def __str__(self) -> str:
         return self.text if self.file is None else f"{self.file} {self.text}"
@@ -30,16 +32,22 @@ class DataError(UserError):
 
 
 @dataclass
-class Findings:
+class Report:
     problems: list[Problem] = field(default_factory=list)  # these stop the run
     notes: list[str] = field(default_factory=list)  # decisions and warnings, which are printed
 
-    def problem(self, file: Path | None, text: str) -> None:
-        self.problems.append(Problem(file, text.removeprefix(f"{file} ")))
+    def problem(self, file: Path | None, text: str, split: str | None = None) -> None:
+        self.problems.append(Problem(file, text.removeprefix(f"{file} "), split))
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self.notes.append(text)
+
+    @contextmanager
+    def naming_errors(self, file: Path | None = None) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.problem(file, str(error))
 
     def stop_on_problems(self, sound: SegmentationSource | None = None) -> None:
         if self.problems:
@@ -53,8 +61,7 @@ def summarise(problems: list[Problem], limit: int | None = None) -> str:
     causes: dict[str, list[Problem]] = {}
     for problem in problems:
         causes.setdefault(problem.text, []).append(problem)
-    lines = [f"The data has {len(problems):,} problems:"]
-    shown = 0
+    lines, shown = [f"The data has {len(problems):,} problems:"], 0
     for first, *others in list(causes.values())[:limit]:
         lines += [f"- {first}", *(f"    and so: {other.file}" for other in others[:limit])]
         shown += 1 + len(others[:limit])
