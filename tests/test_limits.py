@@ -18,7 +18,17 @@ CONFIGS = Path(configs.__file__).parent
 # Numbers that decide neither time nor memory, by key or by section. Their ranges are checked where
 # they are used. A new key belongs here or in LIMITS.
 OTHER_NUMBERS = {
-    *("seed", "opacity", "object", "azimuth", "elevation", "transform", "optim", "schedule"),
+    *(
+        "seed",
+        "tolerance",
+        "opacity",
+        "object",
+        "azimuth",
+        "elevation",
+        "transform",
+        "optim",
+        "schedule",
+    ),
     *("trainer.clip_grad_norm", "data.val_fraction", "data.split_seed", "data.ignore"),
     *("data.test_fraction", "trainer.min_loss_drop"),
     *("augment.brightness", "augment.contrast", "augment.saturation", "augment.gamma"),
@@ -37,6 +47,7 @@ NOT_NUMBERS = {
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
     *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
     *("model.decoder_activation", "augment.padding", "data.spec", "data.unannotated", "spec_out"),
+    *("predictions", "encoding"),
 }
 
 

@@ -20,26 +20,27 @@ from unpoolx.deploy.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_i
 from unpoolx.deploy.painter import MAIN, Painter
 from unpoolx.deploy.palette import mask_palette
 from unpoolx.deploy.reading import Reader
-from unpoolx.engine import checkpoint
+from unpoolx.engine import ensemble
 from unpoolx.engine.build import MAX_SEED, Config, resolved
+from unpoolx.engine.ensemble import Checkpoints
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import WriteError
-from unpoolx.models.bayesian_segnet import MAX_SAMPLES
+from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS, Tiling
 
 CLASSES = "predicted_classes.json"
 
 
-def predict(checkpoint: str | os.PathLike[str], input: Any, **keys: Any) -> Any:
+def predict(checkpoint: Checkpoints, input: Any, **keys: Any) -> Any:
     """The H x W class indices (a uint8 array) of an image, or an autoencoder's H x W x C output.
 
     An image is a file, a PIL image, an H x W x C array or a C x H x W tensor, in the type that the
     model was trained on or as floats from 0 to 1. A stack, a volume or a video gives N x H x W.
     A list gives a list, and a folder or a glob pattern a dict by path.
     The keys are those of `unpoolx predict`. With `out`, this writes that command's files instead,
-    and returns their folder.
+    and returns their folder. Without it, `probabilities=True` returns those, as C x H x W floats.
     """
     is_path = isinstance(input, str | os.PathLike)
     keys |= {"checkpoint": checkpoint, "input": input if is_path else None}
@@ -123,8 +124,8 @@ def write_predictions(options: Config) -> Path:
 def _check(options: Config) -> None:
     if not options["checkpoint"]:
         raise UserError("Say which model: checkpoint=FILE, a run folder, or a shipped name.")
-    check_flag("overlay", options["overlay"])
-    check_flag("seams", options["seams"])
+    for key in ("overlay", "seams", "probabilities"):
+        check_flag(key, options[key])
     check_amount("opacity", options["opacity"], 1)
     check_choice("flips", options["flips"], ("auto", *FLIPS))
     check_whole("seed", options["seed"], 0, MAX_SEED - 1)
@@ -157,28 +158,27 @@ def _inputs(given: str, painter: Painter, in_memory: bool = False) -> Inputs:
 
 
 def _open(options: Config) -> Painter:
-    saved = checkpoint.read(options["checkpoint"])
+    given = {key: options[key] for key in ("size", "samples", "flips") if options[key] != "auto"}
+    saved, model = ensemble.read(ensemble.locate(options["checkpoint"]), given, options["seed"])
     margin = options["margin"]
     if margin == "auto":
         margin = options["tile"] // 8 if isinstance(options["tile"], int) else 0
     tiling = Tiling(options["tile"], margin, options["seams"])
     device = choose_device(options["device"])
-    model = checkpoint.build_model(saved)
     if model.task == "generation":
         raise UserError("The generator draws from a class and a view. Use `unpoolx render`.")
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    size, samples, flips = (
-        saved["task"]["arguments"].get(key) if options[key] == "auto" else options[key]
-        for key in ("size", "samples", "flips")
+    size, samples, flips = map(
+        (saved["task"]["arguments"] | given).get, ("size", "samples", "flips")
     )
-    if flips not in (None, "none") and model.task != "segmentation":
-        raise UserError(f"flips is for segmentation, not {model.name}. Leave it out.")
+    if model.task != "segmentation" and (flips not in (None, "none") or options["probabilities"]):
+        raise UserError(f"flips and probabilities are for segmentation, not {model.name}.")
     predictor = Predictor(model, tiling, size, samples, options["seed"], flips or "none")
-    if options["samples"] not in ("auto", 0) and not predictor.is_sampling:
+    if given.get("samples") and not any(isinstance(each, MonteCarlo) for each in model.modules()):
         raise UserError(f"{model.name} draws no samples: bayesian_segnet does. Leave out samples=.")
     colours, palette = saved["data"].get("class_colours", ()), mask_palette(saved)
-    overlay, opacity, is_given = options["overlay"], options["opacity"], options["size"] != "auto"
-    return Painter(predictor, Reader(saved), colours, palette, overlay, opacity, is_given)
+    wanted = options["overlay"], options["opacity"], "size" in given, options["probabilities"]
+    return Painter(predictor, Reader(saved), colours, palette, *wanted)
 
 
 def _printable(path: Path) -> str:

@@ -13,7 +13,7 @@ from unpoolx.api.calling import library_call
 from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, typed_keys
 from unpoolx.checks import check_choice
 from unpoolx.data.roots import is_location
-from unpoolx.engine import run_folder, training
+from unpoolx.engine import run_folder, run_pictures, training
 from unpoolx.engine.build import resolved
 from unpoolx.engine.interpolation import calls_resolver, escape, map_text
 from unpoolx.engine.settings import TrainerSettings
@@ -66,7 +66,10 @@ def run_training(
             config = compose("train", [*overrides, f"resume={quote(escape(str(folder)))}"])
         settle(config, typed_keys(overrides))
         stop = Stop(parse(TrainerSettings, "trainer", resolved(config)["trainer"]).max_minutes)
+        world.on_main(lambda: run_pictures.require_room(folder))
         outcome = training.train(config, folder, world, stop, on_start)
+        if outcome.finished and (folder / run_folder.BEST).exists():
+            world.on_main(lambda: run_pictures.write(folder, outcome.evaluator))
         if outcome.finished and outcome.evaluator.task.source.generated:
             _test(outcome)
     return outcome, stop

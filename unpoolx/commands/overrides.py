@@ -15,7 +15,8 @@ from unpoolx.engine.interpolation import escape
 
 OUTPUT_KEYS = {"run_dir", "out", "sheet", "per_image", "spec_out"}
 PATH_KEYS = OUTPUT_KEYS | {"root", "resume", "init", "checkpoint", "input", "pretrained", "source"}
-PATH_KEYS |= {"images", "masks", "group", "spec"}  # patterns of paths
+PATH_KEYS |= {"predictions", "spec"}
+PATH_KEYS |= {"images", "masks", "group"}  # patterns of paths
 NAME_LISTS = {"classes", "ignore"}
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 LIST_ITEM = re.compile(r""""[^"]*"|'[^']*'|[^][,\s]([^][,]*[^][,\s])?""")
@@ -48,6 +49,8 @@ def _protect(argument: str, sweeping: bool) -> str:
         return argument
     exists = _exists(value)
     is_table = name == "classes" and value.lower().endswith(TABLE_SUFFIXES)
+    if name == "checkpoint" and value[0] + value[-1] == "[]" and not exists:  # an ensemble
+        return f"{key}={LIST_ITEM.sub(_protect_path, value)}"
     if name in PATH_KEYS or name.endswith("_root") or is_table:
         swept = sweeping and "," in value and not exists and name not in OUTPUT_KEYS
         values = [*map(os.path.expanduser, value.split(",") if swept else [value])]
@@ -58,6 +61,11 @@ def _protect(argument: str, sweeping: bool) -> str:
     else:
         return argument
     return f"{key}={','.join(quote(escape(each) if _exists(each) else each) for each in values)}"
+
+
+def _protect_path(item: re.Match[str]) -> str:
+    path = item[0]
+    return path if path[0] in "'\"" else quote(escape(path) if _exists(path) else path)
 
 
 def _protect_item(item: re.Match[str]) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence, Set
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -113,6 +113,14 @@ class Source(ABC, Generic[Split]):
         return None
 
 
+class Origin(NamedTuple):
+    """The files that a sample is read from."""
+
+    image: str
+    mask: str | None = None
+    page: int | None = None  # of a stack
+
+
 class MaskedImages(ABC):
     """One split of a segmentation set."""
 
@@ -131,6 +139,13 @@ class MaskedImages(ABC):
         """What tables of per-image scores call it."""
         return str(index)
 
+    def origin(self, index: int) -> Origin:
+        return Origin(self.image_name(index))
+
+    def spacing(self, index: int) -> tuple[float, ...] | None:
+        """The lengths of a step between pages, rows and columns, if the file states them."""
+        return None
+
 
 class Subset(MaskedImages):
     def __init__(self, whole: MaskedImages, indices: Sequence[int]) -> None:
@@ -147,6 +162,12 @@ class Subset(MaskedImages):
 
     def image_name(self, index: int) -> str:
         return self.whole.image_name(self.indices[index])
+
+    def origin(self, index: int) -> Origin:
+        return self.whole.origin(self.indices[index])
+
+    def spacing(self, index: int) -> tuple[float, ...] | None:
+        return self.whole.spacing(self.indices[index])
 
 
 class SegmentationSource(Source[MaskedImages]):

@@ -60,6 +60,16 @@ class Predictor:
 
     @torch.no_grad()
     @full_float32()
+    def with_probabilities(self, image: Tensor, is_tile: bool = False) -> tuple[Tensor, Tensor]:
+        """The planes of `segment` or of `segment_tile`, and a plane of floats for each class."""
+        whole = is_tile and self.size is None
+        planes, probabilities = self._tiled.with_probabilities(
+            self._seen(image), image.shape[1:], whole
+        )
+        return planes.cpu(), probabilities.cpu()
+
+    @torch.no_grad()
+    @full_float32()
     @flushing_subnormals()
     def reconstruct(self, image: Tensor) -> Tensor:
         image = in_channels(self._seen(image), self.model.arguments["channels"])

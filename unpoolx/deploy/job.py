@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 
-from unpoolx.deploy.outputs import AUTHOR, write_png
-from unpoolx.deploy.painter import Painter
+from unpoolx.deploy.outputs import AUTHOR, SIGNATURE, write_png
+from unpoolx.deploy.painter import PROBABILITIES, Painter
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 
-Sink = Callable[[Image.Image], object]  # takes an output's pictures in turn
+Sink = Callable[[Any], object]  # takes an output's pictures in turn
 Targets = Mapping[str, Path]  # by output folder
 
 MAX_RESULT_PIXELS = 1 << 32  # that are returned in memory, of one file
@@ -36,7 +35,8 @@ class Job:
         return replace(AUTHOR, source=self.file)
 
     def suffixes(self) -> dict[str, str]:
-        return {folder: self.suffix(folder) for folder in self.painter.folders}
+        folders = self.painter.folders
+        return {each: ".tif" if each == PROBABILITIES else self.suffix(each) for each in folders}
 
     def suffix(self, folder: str) -> str:
         return ".png"
@@ -51,13 +51,20 @@ class Job:
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
         return _png(self.author, path)
 
+    def _sink(self, folder: str, path: Path, first: Any) -> AbstractContextManager[Sink]:
+        if folder != PROBABILITIES:
+            return self.sink(folder, path)
+        return _float_pages(self.author, path, big=self.is_series or first.nbytes > 1 << 31)
+
     def write(self, targets: Targets) -> None:
         painter, sinks = self.painter, {}
         with ExitStack() as stack:
             for image in self.images():
                 for folder, picture in painter.pictures(image, self.is_series).items():
                     if folder not in sinks:  # not before, so that a refused file leaves no folder
-                        sinks[folder] = stack.enter_context(self.sink(folder, targets[folder]))
+                        sinks[folder] = stack.enter_context(
+                            self._sink(folder, targets[folder], picture)
+                        )
                     sinks[folder](picture)
                 if painter.classifies:
                     self.labels.append(painter.names[painter.predictor.classify(image)])
@@ -78,6 +85,16 @@ class Job:
                 f"{self.file} has more than the {MAX_RESULT_PIXELS:,} pixels that are returned as "
                 "an array. Give out=FOLDER."
             )
+
+
+@contextmanager
+def _float_pages(author: Author, path: Path, big: bool) -> Iterator[Sink]:
+    """A page for each image, with a band for each class."""
+    import tifffile  # slow to import
+
+    options: dict[str, Any] = {"photometric": "minisblack", "planarconfig": "separate"}
+    with author.replacing(path) as file, tifffile.TiffWriter(file, bigtiff=big, ome=False) as tiff:
+        yield partial(tiff.write, software=SIGNATURE, metadata=None, **options)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from unpoolx.deploy.console import progress
 from unpoolx.deploy.job import Job, Targets
 from unpoolx.deploy.outputs import SIGNATURE
 from unpoolx.deploy.overlay import with_palette
-from unpoolx.deploy.painter import MAIN, OVERLAYS, UNCERTAINTY
+from unpoolx.deploy.painter import MAIN, OVERLAYS, PROBABILITIES, UNCERTAINTY
 from unpoolx.errors import UserError
 from unpoolx.files import write_error
 from unpoolx.tasks.tiles import Tile
@@ -44,10 +44,13 @@ class Map(Job):
     def result(self) -> np.ndarray:
         with self._opened() as scene:
             self.require_room(scene.height * scene.width)
-            classes = np.empty(scene.shape, np.uint8)
+            folder, result = MAIN, np.empty((1, *scene.shape), np.uint8)
+            if self.painter.probabilities:
+                shape = (len(self.painter.names), *scene.shape)
+                folder, result = PROBABILITIES, np.empty(shape, np.float32)
             for place, planes in self._windows(scene, overlays=False):
-                classes[place.toslices()] = planes[MAIN][0]
-        return classes
+                result[(slice(None), *place.toslices())] = planes[folder]
+        return result[0] if folder == MAIN else result
 
     def write(self, targets: Targets) -> None:
         outputs = {}
@@ -100,12 +103,16 @@ class Map(Job):
             page, known = self._read(scene, Window.from_slices(*seen))
             image, known = self.painter.reader.fit(page, self.file), known[rows, columns]
             planes = np.zeros((2, *known.shape), np.uint8)
-            if known.any():
-                planes[:] = self.painter.predictor.segment_tile(image)[:, rows, columns].numpy()
-            bands = {
-                MAIN: np.where(known, planes[:1], VOID),
-                UNCERTAINTY: np.where(known, np.minimum(planes[1:], VOID - 1), VOID),
-            }
+            bands, predictor = {}, self.painter.predictor
+            if self.painter.probabilities:
+                found, probabilities = predictor.with_probabilities(image, is_tile=True)
+                planes[:] = found[:, rows, columns].numpy()
+                bands[PROBABILITIES] = probabilities[:, rows, columns].numpy().copy()
+                bands[PROBABILITIES][:, ~known] = np.nan
+            elif known.any():
+                planes[:] = predictor.segment_tile(image)[:, rows, columns].numpy()
+            bands[MAIN] = np.where(known, planes[:1], VOID)
+            bands[UNCERTAINTY] = np.where(known, np.minimum(planes[1:], VOID - 1), VOID)
             if overlays:
                 bands[OVERLAYS] = self._overlay(image[:, rows, columns], planes[0], known)
             yield Window.from_slices(*place), bands
@@ -144,11 +151,19 @@ class Map(Job):
 
     @contextmanager
     def _created(self, scene: Any, folder: str, path: Path) -> Iterator[Any]:
-        options: dict[str, Any] = {"count": 1, "nodata": VOID}
-        if folder == OVERLAYS:
-            options = {"count": 4, "photometric": "RGB", "alpha": "YES", "zlevel": 1}
+        options: dict[str, Any] = {"count": 1, "nodata": VOID, "dtype": "uint8"}
+        if folder == PROBABILITIES:
+            options = {"count": len(self.painter.names), "nodata": np.nan, "dtype": "float32"}
+        elif folder == OVERLAYS:
+            options = {
+                "dtype": "uint8",
+                "count": 4,
+                "photometric": "RGB",
+                "alpha": "YES",
+                "zlevel": 1,
+            }
         options |= {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "compress": "deflate"}
-        options |= {"dtype": "uint8", "bigtiff": "IF_SAFER", "crs": scene.crs, "rpcs": scene.rpcs}
+        options |= {"bigtiff": "IF_SAFER", "crs": scene.crs, "rpcs": scene.rpcs}
         points, points_crs = scene.gcps
         if points:
             options |= {"gcps": points, "crs": points_crs or rasterio.CRS()}

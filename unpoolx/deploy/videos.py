@@ -21,10 +21,11 @@ from unpoolx.deploy import containers
 from unpoolx.deploy.console import progress, say
 from unpoolx.deploy.job import Job, Sink, Targets
 from unpoolx.deploy.outputs import SIGNATURE, frame_path, frames_in, write_png
-from unpoolx.deploy.painter import OVERLAYS
+from unpoolx.deploy.painter import MAIN, OVERLAYS, UNCERTAINTY
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 
+FRAME_FOLDERS = (MAIN, UNCERTAINTY)  # which hold a file for each frame
 TICK = Fraction(1, 90_000)  # seconds, in an overlay's time stamps
 BT709 = 1  # FFmpeg's number for that matrix, and for its primaries and transfer curve
 
@@ -41,8 +42,8 @@ class Video(Job):
         return ".mp4" if folder == OVERLAYS else ""
 
     def claims(self, targets: Targets) -> list[Path]:
-        files = [path for folder, path in targets.items() if folder == OVERLAYS]
-        for path in (path for folder, path in targets.items() if folder != OVERLAYS):
+        files = [path for folder, path in targets.items() if folder not in FRAME_FOLDERS]
+        for path in (path for folder, path in targets.items() if folder in FRAME_FOLDERS):
             files += frames_in(path) or [frame_path(path, 0)]
         return files
 

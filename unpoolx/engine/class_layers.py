@@ -6,6 +6,7 @@ the model is built with one class more, and a trial shows that moving them moves
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -81,7 +82,7 @@ def _moved(
 
 
 def _rebuilt(model: Model, classes: int) -> Model:
-    arguments = model.arguments | {"num_classes": classes}
+    arguments: dict[str, Any] = model.arguments | {"num_classes": classes}
     if "pretrained" in arguments:
         arguments["pretrained"] = False
     return models.create(model.name, **arguments).eval()

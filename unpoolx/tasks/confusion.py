@@ -21,6 +21,11 @@ MEANS = {
 }
 FOREGROUND_DICE = "foreground_dice"
 OVERALL = (FOREGROUND_DICE, *MEANS.values(), "global_accuracy")
+COLUMNS = {
+    **{"iou": "IoU %", "accuracy": "accuracy %", "dice": "Dice %", "precision": "precision %"},
+    **{"case_dice": "case Dice %", "hd95": "HD95", "missed": "missed"},
+    "surface_dice": "surface Dice %",
+}
 
 Background = int | Literal["by name"] | None  # the class's index; None if there is none
 
@@ -95,15 +100,14 @@ def by_class(scores: Scores) -> dict[str, float | None]:
 
 
 def score_table(scores: Scores) -> str:
-    def percent(score: float | None) -> str:
-        return "-" if score is None else f"{100 * score:.1f}"
-
-    rows = [["class", "IoU %", "accuracy %", "Dice %", "precision %"]]
-    rows += [[c["name"], *(percent(c[key]) for key in MEANS)] for c in scores["classes"]]
-    width = max(len(name) for name, *_ in rows)
-    lines = ["{:<{width}}  {:>6}  {:>10}  {:>6}  {:>11}".format(*row, width=width) for row in rows]
+    columns = {key: title for key, title in COLUMNS.items() if key in scores["classes"][0]}
+    rows = [["class", *columns.values()]]
+    rows += [[c["name"], *(_cell(key, c[key]) for key in columns)] for c in scores["classes"]]
+    width, sizes = max(len(name) for name, *_ in rows), [max(len(t), 6) for t in columns.values()]
+    lines = ["  ".join([name.ljust(width), *map(str.rjust, cells, sizes)]) for name, *cells in rows]
     means = {
         FOREGROUND_DICE: "foreground Dice",
+        "case_dice": "case Dice",
         "miou": "mIoU",
         "mean_dice": "mean Dice",
         "class_accuracy": "class accuracy",
@@ -111,7 +115,21 @@ def score_table(scores: Scores) -> str:
         "boundary_f1": "boundary F1",
     }
     shown = {label: scores[key] for key, label in means.items() if scores.get(key) is not None}
-    summary = [f"{label} {percent(score)}%" for label, score in shown.items()]
+    summary = [f"{label} {100 * score:.1f}%" for label, score in shown.items()]
     if bounds := scores.get("boundary_f1_bounds"):
         summary[-1] += f" (a lower bound: too noisy to match exactly in {bounds} of the images)"
-    return "\n".join([*lines, ", ".join(summary)])
+    lines.append(", ".join(summary))
+    if "hd95" in scores:
+        hd95, dice = (_cell(key, scores[key]) for key in ("hd95", "surface_dice"))
+        unit = "pixels" if scores["distance_unit"] == "pixels" else "units of the files' spacing"
+        lines.append(
+            f"HD95 {hd95} {unit}, with {scores['missed']} missed in {scores['cases']} cases; "
+            f"surface Dice {dice}% within {scores['tolerance']:g}"
+        )
+    return "\n".join(lines)
+
+
+def _cell(key: str, score: float | None) -> str:
+    if score is None or key == "missed":
+        return "-" if score is None else str(score)
+    return f"{score:.2f}" if key == "hd95" else f"{100 * score:.1f}"

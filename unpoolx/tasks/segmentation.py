@@ -370,6 +370,7 @@ class Segmentation(Task):
     def scores(self, tallies: Tensors) -> Scores:
         names, background = self.source.class_names, self.source.background_class
         scores = confusion_scores(tallies["confusion"], names, background)
+        scores["confusion"] = tallies["confusion"].tolist()
         if self.monitor in (each := by_class(scores)):
             scores[self.monitor] = each[self.monitor] or 0.0
         if self.flips != "none":

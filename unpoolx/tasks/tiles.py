@@ -111,6 +111,8 @@ def _joined(rows: list[Span], columns: list[Span]) -> list[Tile]:
 
 def pooling_grid(model: Model) -> int:
     """The shift of an image that shifts the model's result and changes nothing else."""
+    if members := getattr(model, "members", None):
+        return math.lcm(*map(pooling_grid, members))
     stride = math.prod(each.factor for each in model.modules() if isinstance(each, Decoder))
     return math.lcm(stride, DEEPEST_STRIDE) if model.task == "segmentation" else stride
 
@@ -142,10 +144,17 @@ class TiledModel:
 
     def segment_whole(self, batch: Tensor, size: Sequence[int]) -> Tensor:
         """The same planes for each image of a batch in [0, 1] that needs no tiles."""
-        scores = self._scores(batch)
-        if scores.shape[2:] != tuple(size):
-            scores = F.interpolate(scores, tuple(size), mode="bilinear")
-        return self._planes(scores)
+        return self._planes(_resized(self._scores(batch), size))
+
+    def with_probabilities(
+        self, image: Tensor, size: Sequence[int], whole: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`segment`'s planes, and each class's probability. If `whole`, the image is not cut."""
+        scores = self._scores(self.batch(image)) if whole else self.map(self._scores, image)[None]
+        scores = _resized(scores, size)
+        if self.is_sampling:
+            return self._planes(scores)[0], scores[0, :-1]
+        return self._planes(scores)[0], scores[0] if FLIPS[self.flips] else scores[0].softmax(0)
 
     def batch(self, image: Tensor) -> Tensor:
         return as_floats(image[None].to(next(self.model.parameters()).device))
@@ -221,6 +230,11 @@ class TiledModel:
                 result = planes.new_empty(len(planes), height, width)
             result[:, place[0], place[1]] = planes[:, kept[0], kept[1]]
         return result
+
+
+def _resized(scores: Tensor, size: Sequence[int]) -> Tensor:
+    fits = scores.shape[2:] == tuple(size)
+    return scores if fits else F.interpolate(scores, tuple(size), mode="bilinear")
 
 
 def _resized_rows(maps: Tensor, rows: Tensor, height: int, width: int) -> Tensor:

@@ -25,14 +25,7 @@ class _ConfidentModel(TiledModel):
         return torch.stack([scores.max(1).indices.byte(), to_bytes(confidence)], 1)
 
 
-class WithConfusion(Segmentation):
-    """Its scores keep the confusion matrix, whose rows are the true classes."""
-
-    def scores(self, tallies: Tensors) -> Scores:
-        return super().scores(tallies) | {"confusion": tallies["confusion"].tolist()}
-
-
-class WithConfidence(WithConfusion):
+class WithConfidence(Segmentation):
     """Counts confidence in the same pass, as sampling is slow. For images that need no tiles."""
 
     def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:

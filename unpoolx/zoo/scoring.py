@@ -16,6 +16,7 @@ from unpoolx.engine.precision import full_float32
 from unpoolx.engine.world import join_world
 from unpoolx.files import Author
 from unpoolx.tasks.pictures import panel
+from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Task
 from unpoolx.zoo import confidence
 from unpoolx.zoo.records import Result
@@ -39,7 +40,7 @@ def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path
         options = arguments(config["task"])
         if model.task != "segmentation":
             return tasks.create(model.task, source, **options)
-        kind = confidence.WithConfidence if row.samples else confidence.WithConfusion
+        kind = confidence.WithConfidence if row.samples else Segmentation
         options.update(changes, boundary_f1=True)
         return kind(source, **options)
 

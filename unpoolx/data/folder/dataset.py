@@ -12,7 +12,8 @@ from unpoolx.data.folder.scan import Sample, read_bands
 from unpoolx.data.folder.spec import Spec
 from unpoolx.data.images import read_image
 from unpoolx.data.rasters import upright
-from unpoolx.data.source import VOID, MaskedImages
+from unpoolx.data.source import VOID, MaskedImages, Origin
+from unpoolx.data.spacing import Spacing, read_spacing
 
 
 class FolderSplit(MaskedImages):
@@ -27,6 +28,13 @@ class FolderSplit(MaskedImages):
     def image_name(self, index: int) -> str:
         pair = self.samples[index].pair
         return pair.image.relative_to(self.root).with_name(pair.title).as_posix()
+
+    def origin(self, index: int) -> Origin:
+        pair = self.samples[index].pair
+        return Origin(pair.image.relative_to(self.root).as_posix(), pair.mask.name, pair.page)
+
+    def spacing(self, index: int) -> Spacing | None:
+        return read_spacing(self.samples[index].pair.image)
 
     def image(self, index: int) -> Tensor:
         pair = self.samples[index].pair
