@@ -2,6 +2,7 @@
 
 import os
 import re
+import tarfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -184,7 +185,7 @@ def _read(path: Path) -> Any:
             return load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise nearly anything
-        if "legacy .tar format" in str(error):
+        if path.stat().st_size and tarfile.is_tarfile(path):
             raise UserError(
                 f"{path} is in torch's old tar format, which cannot be read without running code "
                 "from it. If you trust it, save it again: "

@@ -128,6 +128,12 @@ def conv_route(request, monkeypatch):
 
 
 @pytest.fixture
+def torchscript():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript, which MONAI needs too")
+
+
+@pytest.fixture
 def heavy():
     if not os.environ.get("UNPOOLX_TEST_HEAVY"):
         pytest.skip("takes minutes or gigabytes: set UNPOOLX_TEST_HEAVY=1")

@@ -92,7 +92,7 @@ def test_a_fault_names_its_file(tmp_path, name, pixels, cause):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_a_volume_is_one_case_in_its_own_spacing(tmp_path):
+def test_a_volume_is_one_case_in_its_own_spacing(torchscript, tmp_path):
     def write(path, values):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         nibabel.save(nibabel.Nifti1Image(values, np.diag([0.5, 1.5, 4, 1])), tmp_path / path)
@@ -105,5 +105,5 @@ def test_a_volume_is_one_case_in_its_own_spacing(tmp_path):
     scores = score(tmp_path / "data", tmp_path / "theirs", distances=True, tolerance=2)
     assert (scores["images"], scores["cases"], scores["distance_unit"]) == (3, 1, "spacing")
     assert scores["case_dice"] == pytest.approx(2 * (truth & theirs).sum() / (truth + theirs).sum())
-    expected = by_monai(truth > 0, theirs > 0, [0.5, 1.5, 4], 2)
+    expected = by_monai(truth > 0, theirs > 0, [0.5, 1.5, 4.0], 2)
     assert (scores["hd95"], scores["surface_dice"]) == pytest.approx(expected, rel=1e-5)

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -96,8 +97,17 @@ def test_running_out_of_memory_says_what_to_lower(tiny, refusal, tmp_path, monke
     assert "Lower trainer.batch_size" in refusal("train", *tiny, f"run_dir={tmp_path}")
 
 
+@pytest.fixture
+def forked():
+    """Only forked workers see a test's patches."""
+    before = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_bad_sample_is_reported_plainly(tiny, refusal, tmp_path, monkeypatch, workers):
+def test_a_bad_sample_is_reported_plainly(forked, tiny, refusal, tmp_path, monkeypatch, workers):
     def unreadable(*_):
         raise UserError("7.png is cut short.")
 
@@ -106,7 +116,7 @@ def test_a_bad_sample_is_reported_plainly(tiny, refusal, tmp_path, monkeypatch, 
     assert message == "Error: 7.png is cut short."
 
 
-def test_a_killed_loader_process_says_what_to_lower(tiny, refusal, tmp_path, monkeypatch):
+def test_a_killed_loader_process_says_what_to_lower(forked, tiny, refusal, tmp_path, monkeypatch):
     parent = os.getpid()
 
     def killed(*_):

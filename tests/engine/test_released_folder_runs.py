@@ -57,3 +57,15 @@ def test_a_run_resumes_on_the_same_images(run, tmp_path):
     assert_same_samples(copy / "last.pt", run)
     if (run / "splits.json").exists():
         assert (copy / "splits.json").read_text() == (run / "splits.json").read_text()
+
+
+def test_a_comparison_goes_on_with_its_own_splits(tmp_path):
+    """Today its keys would hold out 4 images for validation, where db4975b held out 3."""
+    home = shutil.copytree(FIXTURES.with_name("folder_comparison"), tmp_path / "copy")
+    keys = "model=segnet_basic model.width=0.03 data=folder data.test_fraction=0.3 seeds=[0] "
+    keys += "trainer.max_steps=1 trainer.batch_size=2 trainer.workers=0 decoders=[switch,zero]"
+    run_command("compare", [*keys.split(), f"data.root={home}/data", f"run_dir={home}/runs"])
+    old, new = ((home / f"runs/{row}/seed_0/splits.json").read_text() for row in ("switch", "zero"))
+    assert new == old and len(json.loads(new)["val"]) == 3
+    switch, _ = json.loads((home / "runs/comparison.json").read_text())["rows"]
+    assert switch["scores"]["miou"] == pytest.approx([0.338], abs=3e-3)

@@ -195,7 +195,9 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(how):
 
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|Converting a tensor|Iterating over)")
 @pytest.mark.parametrize("how", EXPORTS)
-def test_exports_hold_none_of_our_ops(how):
+def test_exports_hold_none_of_our_ops(request, how):
+    if how in ("trace", "script"):
+        request.getfixturevalue("torchscript")
     stock, x = Staged().eval(), torch.rand(2, 3, 16, 16)
     if how in ("trace", "script", "fx"):  # these refuse torch's own unpooling
         stock = stock.down[0]
@@ -351,7 +353,7 @@ def test_the_forms_of_published_switch_networks(form, layout):
     assert_same_and_fused(SwitchNetwork(form).double().to(memory_format=layout), images)
 
 
-def test_monais_quicknat():
+def test_monais_quicknat(torchscript):
     from monai.networks import nets  # slow to import
 
     stock = nets.Quicknat(num_classes=3, num_channels=2, num_filters=6, drop_out=0.2)

@@ -287,7 +287,7 @@ def test_a_folded_stage_compiles_whole(always_tiles):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 @torch.no_grad()
-def test_traces_and_exports_hold_plain_convolutions(always_tiles):
+def test_traces_and_exports_hold_plain_convolutions(torchscript, always_tiles):
     model = with_statistics(models.create("segnet_basic", width=1 / 32).double())
     image = torch.rand(1, 3, 33, 40, dtype=torch.float64)
     traced = torch.jit.trace(model, image, check_trace=False)

@@ -107,7 +107,9 @@ WRAPPERS = {
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @torch.no_grad()
-def test_a_stage_works_under(wrapper):
+def test_a_stage_works_under(request, wrapper):
+    if wrapper == "trace":
+        request.getfixturevalue("torchscript")
     stage, x = models.create("enet", width=0.25).stage4.eval(), torch.randn(2, 16, 6, 5)
     tolerance = 0.05 if wrapper == "autocast" else 1e-5
     torch.testing.assert_close(WRAPPERS[wrapper](stage, x), stage(x), rtol=0, atol=tolerance)

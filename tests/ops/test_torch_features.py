@@ -219,7 +219,7 @@ def test_export_takes_and_returns_switches(x):
     assert_close(unpool(y, switches), ops.max_unpool(*ops.max_pool2d(x, 2)))
 
 
-def test_jit_trace_is_quiet_saves_and_refuses_other_sizes(x):
+def test_jit_trace_is_quiet_saves_and_refuses_other_sizes(torchscript, x):
     model = Hourglass().to(x)
     with warnings.catch_warnings():
         warnings.simplefilter("error", torch.jit.TracerWarning)

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from monai.metrics import compute_hausdorff_distance, compute_surface_dice
 from scipy import ndimage
 
 from unpoolx.data.source import VOID
@@ -15,6 +14,8 @@ from unpoolx.tasks.cases import Distances
 
 
 def by_monai(truth, prediction, spacing, tolerance):
+    from monai.metrics import compute_hausdorff_distance, compute_surface_dice  # slow to import
+
     masks = [torch.tensor(each)[None, None] for each in (prediction, truth)]
     keys = {"include_background": True, "spacing": spacing}
     hd95 = compute_hausdorff_distance(*masks, percentile=95, **keys)
@@ -23,7 +24,7 @@ def by_monai(truth, prediction, spacing, tolerance):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("seed", range(12))
-def test_distances_are_monais(seed):
+def test_distances_are_monais(torchscript, seed):
     random = np.random.default_rng(seed)
     shape = (9, 14, 17)[seed % 2 :]
     truth, prediction = (ndimage.gaussian_filter(random.normal(size=shape), 2) > 0.02 for _ in "ab")

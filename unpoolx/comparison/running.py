@@ -19,6 +19,7 @@ from unpoolx.engine.build import Config, arguments, build_model, place, resolved
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.held_out import History, leave_out_trained, stored_history, with_training_on
 from unpoolx.engine.loop import Diverged
+from unpoolx.engine.migrations import has_splits_of_format_1
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
@@ -75,7 +76,8 @@ class Runner:
         first = resolved(plan.variants[0].config)
         self.settings = parse(TrainerSettings, "trainer", first["trainer"])
         self.stop = Stop(self.settings.max_minutes)
-        folds = [_open_fold(first["data"], fold) for fold in plan.folds]
+        self.earlier = {fold: _earlier_data(home, first["data"], fold) for fold in plan.folds}
+        folds = [_open_fold(first["data"], fold, self.earlier[fold]) for fold in plan.folds]
         start = checkpoint.read(first["init"]) if first["init"] else None
         init = weights_digest(start) if start else ""
         self.contents = {k: Contents(fold, init) for k, fold in zip(plan.folds, folds, strict=True)}
@@ -133,7 +135,7 @@ class Runner:
             print(f"\n{title}: {folder}{' is finished' if record else ''}")
             if record is None:
                 try:
-                    self._train(own, folder, contents)
+                    self._train(own, folder, fold)
                     record = world.on_main(partial(records.summarise, folder, config))
                 except Diverged:
                     if split:
@@ -148,12 +150,14 @@ class Runner:
                 self._score(folder, record, variant, contents, split)
         return record
 
-    def _train(self, config: DictConfig, folder: Path, contents: Contents) -> None:
+    def _train(self, config: DictConfig, folder: Path, fold: int | None) -> None:
+        contents = self.contents[fold]
+
         def on_start() -> None:
             self.on_start()
             contents.note_in(folder)
 
-        outcome = train(config, folder, self.world, self.stop, on_start)
+        outcome = train(config, folder, self.world, self.stop, on_start, self.earlier[fold])
         # The run opened the data for itself, perhaps hours after this command did.
         learnt = Contents(outcome.evaluator.task.source, contents.init)
         self.world.on_main(partial(learnt.note_in, folder))
@@ -181,9 +185,20 @@ class Runner:
         self.world.on_main(write)
 
 
-def _open_fold(section: Config, fold: int | None) -> Source:
+def _earlier_data(home: Path, section: Config, fold: int | None) -> Config | None:
+    """A table of format 1 goes on with its runs' own splits. These are their data's arguments."""
+    runs = f"*/**/{'' if fold is None else f'fold_{fold}/'}seed_*/*.pt"
+    if section["name"] != "folder" or not (file := min(home.glob(runs), default=None)):
+        return None
+    stored = checkpoint.read(file)["data"]
+    if stored["name"] != "folder" or not has_splits_of_format_1(stored["arguments"]):
+        return None
+    return stored["arguments"] | {"root": section["root"]}
+
+
+def _open_fold(section: Config, fold: int | None, earlier: Config | None) -> Source:
     chosen = {} if fold is None else {"fold": fold}
-    return data.create(section["name"], **arguments(section) | chosen)
+    return data.create(section["name"], **earlier or arguments(section) | chosen)
 
 
 def _hold_out(folds: list[Source], split: str, start: History) -> None:

@@ -42,7 +42,7 @@ def add_distances(evaluator: Evaluator, scores: Scores, model: nn.Module, tolera
     with progress_bar("distances", len(own), "case", world) as bar:
         for k in own:
             truth, prediction = _masks(evaluator, model, split, found[k])
-            spacing = spacings[k] and spacings[k][-truth.ndim :]
+            spacing = (spacings[k] or (1.0, 1.0, 1.0))[-truth.ndim :]
             results[k] = cases.case_distances(truth, prediction, spacing, tolerance)
             bar.update()
     every = {k: result for part in world.gather(results) for k, result in part.items()}

@@ -46,3 +46,8 @@ def folder_arguments(stored: dict[str, Any]) -> dict[str, Any]:
         spec.assign(int(key) if key.lstrip("-").isdigit() else key, index)
     run = {"train": decided["trained"], "val": decided["held_out"], "table": labels["table"]}
     return keys | {"spec": spec.to_plain(), "run": run | {"test": decided.get("held_out_test", "")}}
+
+
+def has_splits_of_format_1(arguments: dict[str, Any]) -> bool:
+    """Whether a folder's stored splits are by the rules of then, which its keys no longer give."""
+    return "lists" not in arguments["run"]

@@ -60,10 +60,14 @@ def train(
     world: World,
     stop: Stop,
     on_start: Callable[[], None] = lambda: None,
+    data_arguments: Config | None = None,
 ) -> Outcome:
-    """Train in `folder`, which the caller holds. `on_start` comes before the first write."""
+    """Train in `folder`, which the caller holds. `on_start` comes before the first write.
+
+    `data_arguments` are another run's, whose splits a new run is to share.
+    """
     with ExitStack() as locks:
-        stages = _prepare(config, folder, world, locks)
+        stages = _prepare(config, folder, world, locks, data_arguments)
         configs = {stage.folder: stage.config for stage in reversed(stages)}
         listings = {stage.folder: stage.trainer.task.source.listing() for stage in stages}
         specs = {stage.folder: stage.trainer.task.source.description() for stage in stages}
@@ -99,7 +103,12 @@ def train(
 
 
 def _prepare(
-    config: DictConfig, folder: Path, world: World, locks: ExitStack, is_last: bool = True
+    config: DictConfig,
+    folder: Path,
+    world: World,
+    locks: ExitStack,
+    data_arguments: Config | None,
+    is_last: bool = True,
 ) -> list[Stage]:
     """The stages that are left, in order. Whatever any of them refuses, it refuses here."""
     plain, saved = resolved(config), None
@@ -108,7 +117,11 @@ def _prepare(
             world.on_main(functools.partial(run_folder.require_unused, place))
     else:
         saved = _read_last(folder)
-    trainer = _resumed_trainer(plain, saved, world) if saved else new_trainer(plain, world)
+    trainer = (
+        _resumed_trainer(plain, saved, world)
+        if saved
+        else new_trainer(plain, world, data_arguments)
+    )
     # A later stage may learn what this one cannot, and a run that has begun may go on as it was.
     if is_last and (not saved or saved["training"]["config"]["task"] != plain["task"]):
         trainer.task.check_targets()
@@ -117,7 +130,9 @@ def _prepare(
     earlier = []
     if plain["first_stage"] and not saved:
         inner = locks.enter_context(holding(folder / FIRST_STAGE, world))
-        earlier = _prepare(_first_stage_config(config, inner), inner, world, locks, is_last=False)
+        earlier = _prepare(
+            _first_stage_config(config, inner), inner, world, locks, data_arguments, is_last=False
+        )
         first = earlier[-1].trainer  # its weights are to fit; the trained ones will replace them
         untrained = checkpoint.describe(first.model, plain["task"], first.task.source)
         start_from(trainer.model, untrained, trainer.task.source)
@@ -148,9 +163,9 @@ def _read_last(folder: Path) -> Checkpoint | None:
     return saved
 
 
-def new_trainer(config: Config, world: World) -> Trainer:
+def new_trainer(config: Config, world: World, data_arguments: Config | None = None) -> Trainer:
     start = checkpoint.read(config["init"]) if config["init"] else None
-    task = build_task(config)
+    task = build_task(config, data_arguments)
     model = build_model(_expecting_input_of(start, config) if start else config, task)
     if start and not config["first_stage"]:
         print(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
