@@ -263,3 +263,14 @@ def test_a_field_of_view_taken_for_labels_gets_a_warning(tmp_path, is_view):
     run_command("check-data", [f"data.root={root}", f"out={tmp_path}/a.json"])
     warnings = json.loads((tmp_path / "a.json").read_text())["warnings"]
     assert any("field of view" in each for each in warnings) == is_view
+
+
+@pytest.mark.parametrize("white", [255, (255, 0, 0)])
+def test_a_background_that_is_named_second_may_be_either_value(tmp_path, white):
+    def mask(n):
+        return np.multiply.outer(truth(n, 2), white).astype(np.uint8)
+
+    root = lay_out(tmp_path, {"images/{n}.png": photo, "masks/{n}.png": mask})
+    _, *choices = stop(root, classes=["crack", "background"]).split("\n- ")
+    first, second = (create(root, **advice(each, "crack")).split("val").mask(0) for each in choices)
+    assert (first != second).all()

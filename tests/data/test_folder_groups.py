@@ -35,12 +35,19 @@ def sides(source, group_of):
         "{kind}/{k}_case{g}_x",
         "{word}/{k}",
         "{g}{letter}",
+        "{arm}{g}/{k}",
+        "{cohort}{g}/{k}",
+        "S2_scene{g}_x{k}_y0",
+        "T1_PatientID_{g}_z{k}_a",
+        "case{k}_patient{g}",
+        "slice{k}_vol{g}",
     ],
 )
 def test_a_patient_stays_on_one_side(tmp_path, form):
     owner = {}
     for g, k in np.ndindex(6, 3):
         words = {"kind": ("benign", "malignant")[g % 2], "word": WORDS[g], "letter": "xyz"[k]}
+        words |= {"arm": ("patient", "control")[g % 2], "cohort": ("patient", "healthy")[g % 2]}
         pair(tmp_path, name := form.format(g=g, k=k, **words), scene(3 * g + k))
         owner[f"images/{name}.png"] = g
     for seed in range(3):
@@ -188,3 +195,48 @@ def test_crackforest_has_no_groups(tmp_path, real_data):
     listing = create(linked(tmp_path, photos, cracks)).listing()
     assert [len(names) for names in listing.values()] == [94, 24]
     assert listing == create(tmp_path, group=False).listing()
+
+
+@pytest.mark.parametrize(("form", "copies"), [("img{}_flip", 5), ("flip_img{}", 12)])
+def test_a_named_copy_stays_with_its_original(tmp_path, form, copies):
+    for n in range(12):
+        pair(tmp_path, f"img{n}", scene(n))
+    for n in range(copies):
+        pair(tmp_path, form.format(n), scene(n)[:, ::-1])
+    for seed in range(6):
+        train, val = sides(create(tmp_path, split_seed=seed), lambda x: re.search(r"\d+", x)[0])
+        assert not train & val
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("split.csv", "Split;Image\ntrain;ash.png\ntrain;beech.png\nvalidation;cork\ntest;dill"),
+        (
+            "splits.json",
+            '{"train": ["ash", "beech"], "val": ["images/cork.png"], "test": ["dill"]}',
+        ),
+    ],
+)
+def test_one_table_of_all_splits_is_followed(tmp_path, name, text):
+    for n, word in enumerate(WORDS[:4]):
+        pair(tmp_path, word, scene(n))
+    (tmp_path / name).write_text(text)
+    (tmp_path / "run").mkdir()
+    for each in "config.yaml", "splits.json":
+        (tmp_path / "run" / each).write_text('{"val": ["ash"]}')
+    source = create(tmp_path)
+    expected = [{"ash", "beech"}, {"cork"}, {"dill"}]
+    assert sides(source, lambda x: x[7:-4]) == sides(again(source), lambda x: x[7:-4]) == expected
+
+
+def test_a_spec_passes_over_no_list(tmp_path):
+    for n, word in enumerate(WORDS[:5]):
+        pair(tmp_path, word, scene(n))
+    spec = create(tmp_path).spec.to_plain()
+    (tmp_path / "val.txt").write_text("ash")
+    assert "val.txt lists 'val', and the spec does not follow it" in stop(tmp_path, spec=spec)
+    spec["splits"]["lists"] = {"val": ["val.txt"]}
+    assert "splits.from to 'lists'" in stop(tmp_path, spec=spec)
+    spec["splits"]["from"] = "lists"
+    assert create(tmp_path, spec=spec).listing()["val"] == ["images/ash.png"]

@@ -18,8 +18,15 @@ from unpoolx.errors import UserError
 ALIKE, RESAVED, MASKS_ALIKE, NEIGHBOURS = 0.96, 0.998, 0.7, 0.5  # correlations of thumbnails
 MIN_FRAMES, MIN_UNNUMBERED = 12, 5  # fewer folders or name starts are mostly kinds, as cat and dog
 _PEOPLE = "patient|participant|subject|case|donor|animal|mouse"
-PATIENT = rf"(?i)(?<![a-z])(?:{_PEOPLE}|subj?|pat|pt)[-_ ]?([a-z]?)0*(\d+)"
-FIRST_NUMBER, ALL_BUT_END = r"^\D*\d+(?![a-f]*\d)|.+(?=\.)", r"^(.+)[-_ ]|.+(?=\.)"
+_OTHERS = "subj?|pat|pt|control|ctrl|vol(?:ume|unteer)?"
+_VISIT_OF_ONE = "case.*(?:patient|participant|subject)"
+PATIENT = (
+    rf"(?i)(?<![a-z])(?!{_VISIT_OF_ONE}[-_ ]?\d)(?:{_PEOPLE}|{_OTHERS})"
+    r"(?:[-_ ]?id)?[-_ ]?([a-z]?)0*(\d+)"
+)
+_COPY = r"(?:[hv]?flip(?:ped)?|mirror(?:ed)?|aug|rot\d*)[-_]"
+FIRST_NUMBER = rf"^(?:{_COPY})?(\D*\d+)(?![a-f]*\d)|.+(?=\.)"
+SECOND_NUMBER, ALL_BUT_END = r"^\D*\d+\D+\d+(?![a-f]*\d)|.+(?=\.)", r"^(.+)[-_ ]|.+(?=\.)"
 _VISIT = re.compile(r"(?i)(visit|session|ses|time(point)?|day|week|t)[-_ ]?\d+")
 _NO_GROUP = re.compile(r"|nan|#?n/a|null|#[a-z/0]+[!?]")  # an empty cell, as programs write it
 Samples = Sequence[Sample]
@@ -28,8 +35,17 @@ Samples = Sequence[Sample]
 def suggest(every: Samples, pool: Samples, report: Report) -> Groups:
     """`pool` is what will be divided. Between a folder's own splits only patients count."""
     patients = [name for name in _named(PATIENT, every) if name]
-    if 1 < len({*patients}) < len(patients):
-        return Groups(PATIENT)
+    if not 1 < len({*patients}) < len(patients):
+        return _by_other_names(pool, report) or Groups(blocks=_gap(in_order(pool)))
+    # Where only some are called patients, another sign may group all, and keep those whole too.
+    if len(patients) < len(every) == len(pool) and (other := _by_other_names(pool, Report())):
+        pairs = {*zip(_named(PATIENT, pool), _named(str(other.by), pool), strict=True)}
+        if sum(patient is not None for patient, _ in pairs) == len({*patients}):
+            return other
+    return Groups(PATIENT)
+
+
+def _by_other_names(pool: Samples, report: Report) -> Groups | None:
     files = [*{sample.pair.address: sample for sample in pool}.values()]
     paths = {tuple(sample.pair.address.split("/")[:-1]) for sample in files}
     folders = {}  # the outermost first, each with the fewest groups that it must make
@@ -38,11 +54,17 @@ def suggest(every: Samples, pool: Samples, report: Report) -> Groups:
         if not all(fs.split_of_folder(n) or fs.role_named(n) or _VISIT.fullmatch(n) for n in names):
             numbered = all(re.search(r"\d", name) for name in names)
             folders[f"^{'[^/]+/' * depth}([^/]+)/"] = 2 if numbered else MIN_UNNUMBERED
-    kinds = ""
-    for sign, least in (folders | {FIRST_NUMBER: 2, ALL_BUT_END: MIN_UNNUMBERED}).items():
+    kinds, starts = (
+        "",
+        {FIRST_NUMBER: 2, SECOND_NUMBER: MIN_UNNUMBERED, ALL_BUT_END: MIN_UNNUMBERED},
+    )
+    for sign, least in (folders | starts).items():
         found = _named(sign, files)
         sizes = Counter(name or n for n, name in enumerate(found))
-        if not 2 <= len(sizes) <= len(files) / 1.5 or max(sizes.values()) > 0.75 * len(files):
+        # A number that only some share, as 7 and 7_flip do, counts unless the images are a series.
+        is_telling = sign == FIRST_NUMBER and _gap(in_order(pool)) is None
+        most = 0.95 * len(files) if is_telling else len(files) / 1.5
+        if not 2 <= len(sizes) <= most or max(sizes.values()) > 0.75 * len(files):
             continue
         uses = {(name, k) for name, s in zip(found, files, strict=True) for k in s.classes}
         own_classes = [*Counter(k for _, k in uses).values()].count(1)
@@ -52,7 +74,7 @@ def suggest(every: Samples, pool: Samples, report: Report) -> Groups:
     if kinds:
         fix = "If each is a patient or site, set data.group=folder"
         report.note(f"Warning: the folders {kinds} are taken for kinds of image. {fix}")
-    return Groups(blocks=_gap(in_order(pool)))
+    return None
 
 
 def in_order(samples: Samples) -> list[Sample]:

@@ -13,7 +13,7 @@ from unpoolx.data.folder import files as fs
 from unpoolx.data.folder import naming, pairing, shapes, tables, unused
 from unpoolx.data.folder.files import File, Tree, selected
 from unpoolx.data.folder.keys import Keys
-from unpoolx.data.folder.lists import suggest_lists
+from unpoolx.data.folder.lists import require_lists_followed, suggest_lists
 from unpoolx.data.folder.masks import looks_like_mask
 from unpoolx.data.folder.naming import Given, Reading
 from unpoolx.data.folder.report import Report, some
@@ -83,8 +83,8 @@ def _lists(folder: Folder) -> list[Reading]:
     lists = folder.spec.splits.lists
     if "train" not in lists or any(each.is_pattern for each in folder.given.values()):
         return []
-    paths = [folder.tree.root / name for name in chain(*lists.values())]
-    paired = all(p.is_file() and {*map(len, pairing.read_list(p))} <= {2} for p in paths)
+    paths = [(folder.tree.root / name, split) for split in lists for name in lists[split]]
+    paired = all(p.is_file() and {*map(len, pairing.read_list(p, x))} <= {2} for p, x in paths)
     return [Reading(LISTED, LISTED)] if paired else []
 
 
@@ -180,6 +180,8 @@ def suggest_pairs(
     listed, spec.unused = spec.unused, [u for u in spec.unused if u.why not in pairing.DERIVED]
     if open_splits := not plan.from_:
         suggest_lists(tree, plan, held_out, report)
+    elif is_new:
+        require_lists_followed(tree, spec, report)
     if open_files := keys.images or keys.masks or not (spec.images.files and spec.masks.files):
         _suggest_files(Folder(tree, spec, _given(tree, spec, keys, earlier)), earlier, report)
     if not spec.masks.format:
@@ -205,7 +207,7 @@ def suggest_pairs(
     reasons = some(f"{each.files} ({each.why})" for each in spec.unused) or "none"
     report.note(f"Of {len(tree.pictures):,} pictures, {others:,} are unused: {reasons}.")
     if plan.lists:
-        report.note(f"Splits are listed in {some(chain(*plan.lists.values()))}.")
+        report.note(f"Splits are listed in {some(dict.fromkeys(chain(*plan.lists.values())))}.")
     return pairing.by_split(found, tree, spec, report)
 
 

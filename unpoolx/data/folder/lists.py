@@ -8,8 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from unpoolx.data.folder import tables
 from unpoolx.data.folder.files import SPLITS, Tree, split_named
+from unpoolx.data.folder.pairing import unused_files
 from unpoolx.data.folder.report import Report
-from unpoolx.data.folder.spec import Splits
+from unpoolx.data.folder.spec import Spec, Splits
+from unpoolx.data.folder.split_tables import read_split_table
 from unpoolx.errors import UserError
 
 _LIST_NAME = re.compile(r"([a-z]{3,}?)(?:[-_]?(?:list|files|ids|split|set))?\.(?:txt|lst|list|csv)")
@@ -21,6 +23,8 @@ def suggest_lists(
 ) -> None:
     """`held_out` are the splits that a stored run made itself, if this is that run's folder."""
     lists = {k: v for k, v in _named_lists(tree, report).items() if k not in (held_out or ())}
+    if not lists and held_out is None:
+        lists = _split_tables(tree, report)
     if {*lists} <= {file.split for file in tree.pictures}:  # the folders say it already
         lists = {}
     with suppress(UserError):  # it is named if the labels are YOLO's
@@ -29,6 +33,29 @@ def suggest_lists(
     plan.from_ = "lists" if lists else "folders"
     for split in filter(lists.__contains__, SPLITS):
         plan.lists[split] = [path.relative_to(tree.root).as_posix() for path in lists[split]]
+
+
+def require_lists_followed(tree: Tree, spec: Spec, report: Report) -> None:
+    """A spec must not pass over a list in silence, as its held-out images would be trained on."""
+    plan, unused = spec.splits, {file.path for file in unused_files(tree, spec)}
+    if plan.lists and plan.from_ == "folders":
+        raise UserError("The spec has splits.lists, so set its splits.from to 'lists'.")
+    known = {*plan.lists, *(file.split for file in tree.pictures)}
+    found = _named_lists(tree, Report()) or _split_tables(tree, Report())
+    for split, (path, *_) in found.items() if plan.from_ != "none" else ():
+        if split not in known and path not in unused:
+            text = "Add it to the spec's splits.lists, with splits.from: lists, or to 'unused'."
+            report.problem(path, f"lists '{split}', and the spec does not follow it. {text}")
+
+
+def _split_tables(tree: Tree, report: Report) -> Lists:
+    """Those at the top of the set. One beside a config.yaml is a run's own."""
+    near = (file.path for file in tree.others if len(file.folders) < 2)
+    read = {path: table for path in near if (table := read_split_table(path))}
+    found = {path: read[path] for path in read if not path.with_name("config.yaml").exists()}
+    for other in list(found)[1:]:
+        report.problem(other, f"and {next(iter(found))} both list splits. Remove one.")
+    return {split: [path] for path, table in list(found.items())[:1] for split in table}
 
 
 def listed_splits(tree: Tree) -> list[str]:

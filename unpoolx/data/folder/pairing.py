@@ -14,6 +14,7 @@ from unpoolx.data.folder import shapes
 from unpoolx.data.folder.files import EXTENSION, SPLITS, File, Match, Tree, bare_name, fold
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import LISTED, Spec
+from unpoolx.data.folder.split_tables import read_split_table
 from unpoolx.data.folder.tables import read_table
 from unpoolx.errors import UserError
 
@@ -232,8 +233,10 @@ class Finder:
         return None
 
 
-def read_list(path: Path) -> list[tuple[str, ...]]:
+def read_list(path: Path, split: str) -> list[tuple[str, ...]]:
     """Each line's image, and its mask if the line has one."""
+    if table := read_split_table(path):
+        return [(image,) for image in table.get(split, ())]
     entries: list[tuple[str, ...]] = []
     for line in (line.strip("\"' \t,;") for line in fs.read_text(path).splitlines()):
         if line and not line.startswith("#") and (entries or not _HEADER.fullmatch(line)):
@@ -254,8 +257,9 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
         if path.is_dir():  # the inner folder wins
             listed |= {image: split for image in images if image.path.is_relative_to(path)}
             continue
-        lines = [line[0] for line in read_list(path)]
-        has_header = path.suffix == ".csv" and len(lines) > 1 and not finder.find(lines[0])
+        lines = [line[0] for line in read_list(path, split)]
+        is_csv = path.suffix == ".csv" and not read_split_table(path)
+        has_header = is_csv and len(lines) > 1 and not finder.find(lines[0])
         for line in (x for x in lines[has_header:] if finder.find(x) or not unused.find(x)):
             image = finder.one(line, split, path, report)
             if image and (first := listed.setdefault(image, split)) != split:
@@ -277,7 +281,7 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
 def _listed_pairs(tree: Tree, spec: Spec, gone: set[File], report: Report) -> Pairing:
     finder, pairs = Finder(tree.pictures), dict[File, Pair]()
     for path, split in _lists(tree, spec):
-        for line in read_list(path):
+        for line in read_list(path, split):
             image, mask = (finder.one(entry, split, path, report) for entry in (line[0], line[-1]))
             if not image or not mask or image in gone:
                 continue
@@ -346,7 +350,7 @@ def by_split(found: Pairing, tree: Tree, spec: Spec, report: Report) -> dict[str
     for split, path in places.items() if spec.splits.from_ != "none" else ():
         if not splits[split] and split not in faulty:
             files = (
-                read_list(path)
+                read_list(path, split)
                 if path.is_file()
                 else [f for f in tree.pictures if f.split == split]
             )

@@ -250,7 +250,22 @@ class Suggester:
             rows = [row._replace(value=value) for row, value in zip(rows, chosen, strict=True)]
         if len(rows) == 2 == len(colours) and colours[0] == BLACK and rows[0].colour is None:
             rows = [row._replace(colour=colour) for row, colour in zip(rows, colours, strict=True)]
+        if rows is not table.rows and not any(row.keys for row in table.rows):
+            self._require_background_first(rows)
         return rows
+
+    def _require_background_first(self, rows: list[Row]) -> None:
+        """Of two names alone, a background in second place may be white or may be black."""
+        if len(rows) != 2 or not BACKGROUND.fullmatch(rows[1].name) or rows[1].value == 1:
+            return
+        key = "colour" if rows[0].value is None else "value"
+        names = [json.dumps(row.name, ensure_ascii=False) for row in rows]
+        marks = [json.dumps(getattr(row, key)) for row in rows]
+        choices = []
+        for low, high in marks, marks[::-1]:
+            listed = f"[{{name:{names[0]},{key}:{low}}},{{name:{names[1]},{key}:{high}}}]"
+            choices.append(f"\n- If it is {high}, set data.classes={shlex.quote(listed)}")
+        raise UserError(f"{self.origin} does not say what '{rows[1].name}' is.{''.join(choices)}")
 
     def _values_in_order(self, names: list[str], numbers: list[int]) -> Sequence[int]:
         """Row N is value N if that fits. Else, with a value for each, they pair in rising order."""
