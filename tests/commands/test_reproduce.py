@@ -129,7 +129,9 @@ def test_a_row_resumes_is_scored_once_and_is_recorded_only_on_request(
     assert records.read_result("one") == result
     assert Path("results/runs/one_outputs.png").exists()
     saved = torch.load("weights/one.pt")
-    assert saved["test_scores"] == result["scores"] == unpoolx.evaluate("weights/one.pt")
+    again = unpoolx.evaluate("weights/one.pt")
+    assert saved["test_scores"] == result["scores"] and again["confusion"] == result["confusion"]
+    assert again["boundary_f1"] == result["scores"]["boundary_f1"]
     assert saved["weights"]["classifier.weight"].dtype == torch.float16
     assert saved["weights"]["encoder.0.blocks.0.norm.norm.running_var"].dtype == torch.float32
     states = (unpoolx.load(each).state_dict() for each in ("weights/one.pt", "run"))

@@ -74,7 +74,7 @@ def test_the_average_is_validated_and_resumes_to_the_same_bits(
         ours, theirs = (torch.load(run / name) for run in (broken, whole))
         assert_equal(ours["weights"], theirs["weights"])
         again = unpoolx.evaluate(whole / name, split="val", boundary_f1=False, device="cpu")
-        assert again["classes"] == theirs["scores"]["classes"]
+        assert again["confusion"] == theirs["scores"]["confusion"]
     assert_equal(ours["training"]["weights"], theirs["training"]["weights"])
     assert metrics(broken)["history"] == metrics(whole)["history"]
 
