@@ -8,6 +8,7 @@ import rasterio
 import tifffile
 import torch
 from PIL import Image
+from sklearn.metrics import confusion_matrix
 
 import unpoolx
 from tests.commands import test_held_out as held_out
@@ -33,10 +34,10 @@ def test_eval_scores_the_mean_probability(runs, tmp_path):
     images = data.create("scenes", size=[32, 48], test_images=7).split("test")
     found = torch.stack([mean_probabilities(runs, images.image(k)).argmax(0) for k in range(7)])
     truth = torch.stack([images.mask(k) for k in range(7)])
-    expected = (found == truth)[truth != 255].float().mean().item()
-    assert json.loads(out.read_text())["global_accuracy"] == pytest.approx(expected, abs=1e-3)
-    alone = (unpoolx.evaluate(run, workers=0)["global_accuracy"] for run in runs)
-    assert all(abs(each - expected) > 2e-3 for each in alone)
+    expected = confusion_matrix(truth.flatten(), found.flatten(), labels=range(7))
+    scored = np.array(json.loads(out.read_text())["confusion"])
+    alone = (unpoolx.evaluate(run, workers=0)["confusion"] for run in runs)
+    assert np.abs(scored - expected).sum() < 20 < min(np.abs(expected - a).sum() for a in alone)
 
 
 def test_each_kind_of_file_gets_its_probabilities(runs, tmp_path):

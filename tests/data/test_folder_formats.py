@@ -51,7 +51,11 @@ def tiffs(root, paint, count=4, **options):
     ],
 )
 def test_a_tiff_mask_holds_its_stored_numbers(tmp_path, values, options):
-    source = create(tiffs(tmp_path, lambda n: values[truth(n, len(values))], **options))
+    try:
+        root = tiffs(tmp_path, lambda n: values[truth(n, len(values))], **options)
+    except NotImplementedError:
+        pytest.skip("this imagecodecs cannot write 2-bit files")
+    source = create(root)
     for copy in source, again(source):
         assert_masks(copy, [truth(n, len(values)) for n in range(4)])
 
