@@ -94,6 +94,21 @@ def test_the_squares_are_learnt_beside_a_fill(fit, margins, fill, label, capsys)
     assert (unpoolx.predict(run.best, image) == mask.numpy())[scored].mean() > 0.95
 
 
+def test_a_rotation_blends_no_fill_into_its_neighbours(fit, margins):
+    darkest = []
+
+    def watching(num_classes):
+        conv = torch.nn.Conv2d(3, num_classes, 1)
+        conv.register_forward_pre_hook(
+            lambda _, x: darkest.append(x[0].min()) if conv.training else None
+        )
+        return torch.nn.Sequential(conv)
+
+    augment = {"name": "none", "rotate": 45}
+    fit(margins([-9999] * 4), model=watching, augment=augment, trainer={"max_steps": 10})
+    assert min(darkest) > -0.25  # three standard deviations below the mean
+
+
 def test_an_export_takes_the_fill_as_the_model_does(fit, margins, tmp_path):
     pairs = margins([-9999])
     run, file = fit(pairs), tmp_path / "a.pt2"
