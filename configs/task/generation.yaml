@@ -11,5 +11,6 @@ ranges: # the authors'; a transformation is drawn uniformly from minus to plus t
   saturation: 0.7
   hue: 1.5 # radians
 augment: 1.0 # multiplies the ranges; 0 turns transformations off
+probability: 1.0 # of each part; the others are zero
 ramp: null # if set, the ranges grow as tanh(ramp x step)
 keep_inside: false # redraw geometry that reads past the image's edge, instead of reading black

@@ -23,12 +23,12 @@ from unpoolx.errors import UserError
 CACHE_VARIABLE = "UNPOOLX_DATA"
 TIMEOUT = 15  # seconds of silence from a server
 CHUNK = 1 << 20
-PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".deb")
 
 
 @dataclass(frozen=True)
 class Archive:
-    """A file on the web. Zip and tar files are unpacked, and others kept as they are."""
+    """A file on the web. Zip, tar and Debian files are unpacked, and others kept as they are."""
 
     url: str
     md5: str | None = None
@@ -174,7 +174,18 @@ def _files(file: Path) -> Iterator[tuple[str, IO[bytes]]]:
                 if not entry.is_dir():
                     yield entry.filename, zipped.open(entry)
     else:
-        with tarfile.open(file) as tar:
-            for member in tar:
-                if member.isfile() and (content := tar.extractfile(member)):
-                    yield member.name, content
+        with file.open("rb") as stream:
+            if file.suffix == ".deb":
+                _seek_debian_data(stream)
+            with tarfile.open(fileobj=stream, mode="r|*") as tar:
+                for member in tar:
+                    if member.isfile() and (content := tar.extractfile(member)):
+                        yield member.name, content
+
+
+def _seek_debian_data(stream: IO[bytes]) -> None:
+    """A package is an ar archive: 8 bytes, and then each member after a header of 60."""
+    stream.seek(8)
+    while (header := stream.read(60)) and not header.startswith(b"data.tar"):
+        size = int(header[48:58])
+        stream.seek(size + size % 2, os.SEEK_CUR)

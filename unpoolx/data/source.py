@@ -104,6 +104,10 @@ class Source(ABC, Generic[Split]):
         """Plain arguments that the source worked out itself, and that must not change later."""
         return {}
 
+    def credits(self) -> dict[str, str]:
+        """By class, the author and licence of what its images show."""
+        return {}
+
     def description(self) -> str | None:
         """How the source reads its files, as YAML for a run's data_spec.yaml."""
         return None

@@ -1,8 +1,9 @@
 """Sets of objects seen from known views: what the generator learns from."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from unpoolx.checks import check_whole
 from unpoolx.data.fingerprints import Fingerprint, digest
 from unpoolx.data.labelled import ImageSource, LabelledImages
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
+
+Models = int | Sequence[str] | None
 
 
 class View(NamedTuple):
@@ -110,6 +114,29 @@ class ViewSource(ImageSource[Views]):
         return Views(
             self._views_by_split[name], self.load, (self.channels + 1, self.size, self.size)
         )
+
+
+def checked_models(models: Models) -> int | list[str] | None:
+    """`data.models`: None for all, a count of the first by name, or a list of names."""
+    if isinstance(models, list | tuple):
+        names = [str(name) for name in models]
+        if not names or len(set(names)) < len(names):
+            raise UserError("data.models must name at least one model, and each only once.")
+        return names
+    if models is not None:
+        check_whole("data.models, unless a list of names,", models, 1, limit("data.models"))
+    return models  # type: ignore[return-value]
+
+
+def chosen_models(found: Iterable[str], models: int | list[str] | None, folder: Path) -> list[str]:
+    found = sorted(found)
+    if isinstance(models, list):
+        if missing := set(models) - set(found):
+            raise UserError(f"{folder} lacks {min(missing)}, named in data.models.")
+        return models
+    if models and models > len(found):
+        raise UserError(f"data.models is {models}, but {folder} has {len(found)}. Lower it.")
+    return found[:models]
 
 
 def resized(planes: np.ndarray, size: int) -> np.ndarray:

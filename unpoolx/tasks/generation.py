@@ -25,7 +25,8 @@ class Generation(Task):
     """Each loss is summed over an image, as the authors': half the squared error, or the NLL.
 
     `ranges` gives the largest value of each part of the transformation. They are multiplied by
-    `augment`, and grow as tanh(`ramp` x step) unless `ramp` is None.
+    `augment`, and grow as tanh(`ramp` x step) unless `ramp` is None. Each part is drawn with
+    `probability`, and is otherwise zero.
     """
 
     monitor = "mse"
@@ -41,6 +42,7 @@ class Generation(Task):
         augment: float = 1.0,
         ramp: float | None = None,
         keep_inside: bool = False,
+        probability: float = 1.0,
     ) -> None:
         super().__init__(source)
         check_amount("task.image_weight", image_weight)
@@ -48,6 +50,7 @@ class Generation(Task):
         check_amount("task.augment", augment, 2)
         check_amount("task.ramp", 0 if ramp is None else ramp)
         check_flag("task.keep_inside", keep_inside)
+        check_amount("task.probability", probability, 1)
         ranges = {} if ranges is None else ranges
         if not isinstance(ranges, Mapping):
             raise UserError(
@@ -58,7 +61,7 @@ class Generation(Task):
             check_amount(f"task.ranges.{name}", limit, 4)
         self.image_weight, self.mask_weight = image_weight, mask_weight
         self.ranges = [augment * ranges.get(name, 0.0) for name in TRANSFORM]
-        self.ramp, self.keep_inside = ramp, keep_inside
+        self.ramp, self.keep_inside, self.probability = ramp, keep_inside, probability
 
     def model_arguments(self) -> dict[str, Any]:
         return {
@@ -82,8 +85,10 @@ class Generation(Task):
 
     def training_sample(self, index: int, step: int) -> Tensors:
         growth = 1 if self.ramp is None else math.tanh(self.ramp * step)
-        transform = draw_transform(growth * torch.tensor(self.ranges), self.keep_inside)
-        return self._sample("train", index, transform)
+        ranges = growth * torch.tensor(self.ranges)
+        if self.probability < 1:
+            ranges *= torch.rand(len(ranges)) < self.probability
+        return self._sample("train", index, draw_transform(ranges, self.keep_inside))
 
     def evaluation_sample(self, split: str, index: int) -> Tensors:
         view, seen = self.source.split(split).views[index], self.source.split("train")
@@ -150,23 +155,28 @@ class Generation(Task):
         return model(batch["label"], batch["view"])[0]
 
 
+def on_white(image: Tensor, mask: Tensor) -> Tensor:
+    """As the paper shows them. On black, a dark object would not be seen."""
+    return image.clamp(0, 1) + 1 - mask.clamp(0, 1)
+
+
 def turn(model: nn.Module, label: Tensor, view: Tensor) -> Tensor:
     """One object all the way round, in equal steps from `view`."""
     views = view.repeat(SHOWN, 1)
     views[:, 0] += torch.arange(SHOWN, device=view.device) * (360 / SHOWN)
-    return model(label.expand(SHOWN), views)[0]
+    return on_white(*model(label.expand(SHOWN), views))
 
 
 def morph(model: nn.Module, first: Tensor, second: Tensor, view: Tensor) -> Tensor:
     """From one object to another, by blending their one-hot classes."""
     shares = torch.linspace(0, 1, SWEEP, device=view.device)[:, None]
-    return model(first.lerp(second, shares), view.expand(SWEEP, 2))[0]
+    return on_white(*model(first.lerp(second, shares), view.expand(SWEEP, 2)))
 
 
 def vary(model: nn.Module, label: Tensor, view: Tensor, limit: Tensor) -> Tensor:
     """One object under the transformations from -`limit` to `limit`."""
     shares = torch.linspace(-1, 1, SWEEP, device=view.device)[:, None]
-    return model(label.expand(SWEEP), view.expand(SWEEP, 2), shares * limit)[0]
+    return on_white(*model(label.expand(SWEEP), view.expand(SWEEP, 2), shares * limit))
 
 
 TASK = Generation

@@ -23,6 +23,7 @@ FREE_KEYS = ("data.root", *STARTS, *OPERATION)
 SPLIT_SIZES = {
     "camvid": camvid.FRAMES,
     "mnist": {"train": 55_000, "val": 5_000, "test": 10_000},
+    "furniture": {"train": 2530, "val": 440, "test": 440},
     "coil20": {"train": 1080, "val": 180, "test": 180},
 }
 

@@ -50,7 +50,8 @@ class ZooRow:
             return ("outputs", "scores") if of_models else ("outputs", "scores", "quality")
         if self.section == "camvid":
             return ("outputs", "confidence") if self.samples else ("outputs",)
-        return ("view_interpolation", "class_interpolation") if self.section == "generator" else ()
+        sweeps = ("view_interpolation", "class_interpolation", "transformations")
+        return sweeps if self.section == "generator" else ()
 
     def config(self) -> Config:
         return resolved(compose("compare" if self.compares else "train", self.overrides))
@@ -265,6 +266,13 @@ ROWS = {
     },
     "generator_coil20": ZooRow(
         "generator", "COIL-20", "model=generator data=coil20", data="coil20", score="mse"
+    ),
+    "generator_furniture": ZooRow(
+        "generator",
+        "Rendered chairs",
+        "experiment=own_generator_furniture",
+        data="furniture",
+        score="mse",
     ),
     "generator_toy_chairs": ZooRow(
         "generator", "Generated chairs", "model=generator", data="toy_chairs", score="mse"

@@ -53,6 +53,8 @@ def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path
         scores = about | evaluator.score(model, "test")
         print(evaluator.describe(scores))
         result = {"chosen_step": saved["step"], "scores": scores}
+        if credits := source.credits():
+            result["credits"] = credits
         if model.task == "segmentation":
             result["confusion"] = scores.pop("confusion")
             outputs = evaluator.task.outputs(model, evaluator.showcase("test", SHOWN))

@@ -1,20 +1,17 @@
 """The rendered chairs of Aubry, Maturana, Efros, Russell and Sivic: 62 views of each 3-D model."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from unpoolx.checks import check_whole
 from unpoolx.data.download import Archive, obtain
 from unpoolx.data.images import read_image
 from unpoolx.data.roots import Layout, is_litter
-from unpoolx.data.views import View, ViewSource, resized
+from unpoolx.data.views import Models, View, ViewSource, checked_models, chosen_models, resized
 from unpoolx.errors import UserError
-from unpoolx.limits import limit
 from unpoolx.registry import register
 
 LAYOUT = Layout(
@@ -44,8 +41,6 @@ def cut_out(render: np.ndarray) -> np.ndarray | None:
 
 @register("data", "chairs")
 class Chairs(ViewSource):
-    """`models` is None for all of them, a count of the first by name, or a list of folder names."""
-
     channels = 3
 
     def __init__(
@@ -53,18 +48,10 @@ class Chairs(ViewSource):
         root: str | None = None,
         size: int = 128,
         hold_out: int = 8,
-        models: int | Sequence[str] | None = None,
+        models: Models = None,
     ) -> None:
         super().__init__(size, hold_out)
-        if isinstance(models, list | tuple):
-            models = [str(name) for name in models]
-            if not models or len(set(models)) < len(models):
-                raise UserError("data.models must name at least one folder, and each only once.")
-        elif models is not None:
-            check_whole(
-                "data.models, unless a list of folder names,", models, 1, limit("data.models")
-            )
-        self.root, self.models = root, models
+        self.root, self.models = root, checked_models(models)
 
     @cached_property
     def folder(self) -> Path:
@@ -72,20 +59,9 @@ class Chairs(ViewSource):
 
     @cached_property
     def class_names(self) -> list[str]:  # type: ignore[override]
-        found = sorted(
-            path.parent.name for path in self.folder.glob("*/renders") if not is_litter(path.parent)
-        )
-        if isinstance(self.models, list):
-            if missing := set(self.models) - set(found):
-                raise LAYOUT.error(f"{self.folder} lacks {min(missing)}, named in data.models.")
-            return self.models
-        if isinstance(self.models, int):
-            if self.models > len(found):
-                raise UserError(
-                    f"data.models is {self.models}, but {self.folder} has {len(found)}. Lower it."
-                )
-            return found[: self.models]
-        return found
+        folders = (path.parent for path in self.folder.glob("*/renders"))
+        found = (folder.name for folder in folders if not is_litter(folder))
+        return chosen_models(found, self.models, self.folder)
 
     def decisions(self) -> dict[str, Any]:
         # A folder added to a user's copy later must not renumber the classes of a trained model.
