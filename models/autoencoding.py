@@ -16,3 +16,4 @@ class Autoencoded(NamedTuple):
     logits: Tensor | None = None
     # Each map that enters an encoder stage, but for the image, beside the decoder's estimate of it.
     intermediate: tuple[tuple[Tensor, Tensor], ...] = ()
+    top: tuple[Tensor, Tensor] | None = None  # likewise the top map, if it is decoded from labels

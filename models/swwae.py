@@ -9,8 +9,12 @@ The authors' code was not at hand, and the MNIST layer list was not checked agai
 choices are ours:
 - Convolutions keep the size and pooling is in ceil mode, so any pool size fits any image size.
   MNIST's top map is then 4x4; without padding it would be 1x1, a far tighter bottleneck.
-- The classifier reads a 4x4 grid. That is the top map of a 28 px image; others are averaged to it.
-- The intermediate maps are the pooled maps between stages. Dropout is on the classifier's input.
+- The classifier reads a `grid` of 4x4, the top map of a 28 px image. Others are averaged to it.
+- The intermediate maps are the pooled maps.
+- The decoder starts at the top map or, with `decode_labels`, at the class probabilities, as in the
+  paper's general scheme. Only then does reconstructing an unlabelled image train the classifier.
+- `batch_norm` puts BatchNorm, with no scale or shift, between each pooling and its ReLU. The
+  encoder can then not make its maps easy to reconstruct by shrinking them.
 """
 
 from collections.abc import Sequence
@@ -32,9 +36,10 @@ from unpoolx.models.decoders.switch_skip import SwitchSkip
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
 
-CLASSIFIER_GRID = (4, 4)
+LABEL_GAIN = 5  # of the class probabilities, so that their decoder reaches the maps' scale early
 OUTPUT_GAIN = 0.1
 MAX_LAYERS = 64
+MAX_GRID = 64
 
 
 class SoftSwitch(ops.SoftUnpool, Decoder):
@@ -74,15 +79,25 @@ class SWWAE(Model):
         beta: float = 100.0,
         dropout: float = 0.0,
         reconstruct: bool = True,
+        stage_dropout: float = 0.0,
+        batch_norm: bool = False,
+        grid: int = 4,
+        decode_labels: bool = False,
     ) -> None:
         super().__init__()
         check_count("channels", channels, MAX_CHANNELS)
         check_flag("reconstruct", reconstruct)
+        check_flag("batch_norm", batch_norm)
+        check_flag("decode_labels", decode_labels)
+        check_count("grid", grid, MAX_GRID)
+        if decode_labels and not num_classes:
+            raise UserError("model.decode_labels needs a classifier, and so task.labels above 0.")
         if num_classes != 0 or not reconstruct:
             check_classes(num_classes)
         check_choice("pooling", pooling, ("hard", "soft"))
         check_amount("beta", beta)
         check_dropout(dropout)
+        check_dropout(stage_dropout)
         pools = _pool_sizes(maps, pool)
 
         stages = []  # of layers, each (maps in, maps out, kernel size)
@@ -106,12 +121,23 @@ class SWWAE(Model):
 
         # The decoder draws last, so one seed gives the same encoder and classifier without it.
         self.encoder = nn.ModuleList(
-            Sequential(convs=_convs(layers, last_relu=True), pool=down(layers[-1][1], size))
+            Sequential(convs=_convs(layers, not batch_norm), pool=down(layers[-1][1], size))
             for layers, size in zip(stages, pools, strict=True)
         )
-        self.dropout = nn.Dropout(dropout)
-        features = channels * CLASSIFIER_GRID[0] * CLASSIFIER_GRID[1]
+        self.norms = nn.ModuleList(
+            Sequential(nn.BatchNorm2d(widths[-1], affine=False), nn.ReLU())
+            if batch_norm
+            else nn.Identity()
+            for widths in maps
+        )
+        self.stage_dropout, self.dropout = nn.Dropout(stage_dropout), nn.Dropout(dropout)
+        self.grid, features = grid, channels * grid**2
         self.classifier = nn.Linear(features, num_classes) if num_classes else None
+        self.label_decoder = None
+        if reconstruct and decode_labels:
+            self.label_decoder = nn.Sequential(
+                nn.Linear(num_classes, features), nn.ReLU(), nn.Unflatten(1, (channels, grid, grid))
+            )
         self.decoder = nn.ModuleList(
             Sequential(
                 decoder=up(layers[-1][1], size),
@@ -128,17 +154,21 @@ class SWWAE(Model):
 
     def forward(self, image: Tensor, details: bool = False) -> Tensor | Autoencoded:
         whats, wheres = self._encode(image)
-        reconstruction, intermediate = None, []
+        logits = None if self.classifier is None else self._logits(whats[-1])
+        reconstruction, intermediate, top = None, [], None
         if self.decoder:
             *upper, lowest = self.decoder
             x = whats[-1]
+            if self.label_decoder is not None and logits is not None:
+                x = self.label_decoder(LABEL_GAIN * logits.softmax(1))
+                x = F.adaptive_avg_pool2d(x, whats[-1].shape[-2:])
+                top = (whats[-1], x)
             for stage, what in zip(upper, reversed(whats[:-1]), strict=True):
                 x = stage(x, *wheres.pop()).relu()
                 intermediate.append((what, x))
             reconstruction = lowest(x, *wheres.pop())
-        logits = None if self.classifier is None else self._logits(whats[-1])
         if wants_details(details):
-            return Autoencoded(reconstruction, logits, tuple(intermediate))
+            return Autoencoded(reconstruction, logits, tuple(intermediate), top)
         if reconstruction is None:
             raise UserError(
                 "This swwae was made to learn from labels alone, so it has no decoder to "
@@ -152,9 +182,11 @@ class SWWAE(Model):
         return self._logits(whats[-1])
 
     def _encode(self, x: Tensor) -> tuple[list[Tensor], list[Any]]:
-        whats, wheres = [], []
-        for stage in self.encoder:
-            x, *where = stage(x)
+        whats: list[Tensor] = []
+        wheres = []
+        for stage, norm in zip(self.encoder, self.norms, strict=True):
+            x, *where = stage(self.stage_dropout(x) if whats else x)
+            x = norm(x)
             whats.append(x)
             wheres.append(where)
         return whats, wheres
@@ -165,7 +197,7 @@ class SWWAE(Model):
                 "This swwae was made without labels, so it has no classifier. "
                 "Train one with task.labels=all, or a number of labels."
             )
-        what = F.adaptive_avg_pool2d(what, CLASSIFIER_GRID)
+        what = F.adaptive_avg_pool2d(what, self.grid)
         return self.classifier(self.dropout(what.flatten(1)))
 
 

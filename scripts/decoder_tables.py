@@ -7,7 +7,7 @@ from zoo_tables import pictures
 
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.markup import markdown_table
-from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge, shown
+from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge, shown, verdict
 from unpoolx.zoo.records import NOT_RUN, Result, read_result, rows_of
 from unpoolx.zoo.rows import ZooRow
 
@@ -108,9 +108,19 @@ def what_where_table() -> str:
     return markdown_table(["Pool", "Name", *decoders, "Pictures"], body)
 
 
+def generator_table() -> str:
+    if not (result := read_result("decoders_furniture")):
+        return "Not run."
+    scores, rows = ("mse", "grid_mse", "mask_iou"), compared(result)
+    body = [[row.name, *map(row.cell, scores)] for row in rows]
+    table = markdown_table(["Decoder", *map(label, scores)], body)
+    return f"{table}\n\n{verdict(rows, 'mse', False)} {verdict(rows, 'grid_mse', False)}"
+
+
 BLOCKS: dict[str, Callable[[], str]] = {
     "decoders": decoder_tables,
     "decoder_answer": answer_table,
     "decoder_starts": start_table,
+    "generator_decoders": generator_table,
     "what_where": what_where_table,
 }

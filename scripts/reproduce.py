@@ -10,6 +10,7 @@ from zoo_tables import ROOT
 
 from unpoolx.commands import reproduce
 from unpoolx.comparison.records import RECORD
+from unpoolx.comparison.table import ERRORS
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
 from unpoolx.zoo import circumstances
@@ -23,7 +24,7 @@ def record(run: RowRun) -> None:
         for file in files:
             with replacing(ROOT / place / file.name) as copy:
                 copy.write(file.read_bytes())
-    if run.row.compares and run.row.section != "what_where":
+    if run.row.compares and run.row.score not in ERRORS:
         record_runs(run)
     zoo_page.write()
 

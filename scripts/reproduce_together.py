@@ -61,7 +61,7 @@ def _logged(log: Path, work: Callable[..., Any], *arguments: Any) -> Any:
 
 def _prepare(run: RowRun, keys: dict[str, str]) -> Plan | None:
     """Refuse what `reproduce` would, before any training. Returns a comparison's plan."""
-    overrides = guards.checked_overrides(run.name, run.folder, keys)
+    overrides = guards.checked_overrides(run.name, run.row, run.folder, keys)
     if not run.row.compares:
         return None
     plans: list[Plan] = []

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
+from unpoolx.comparison.intervals import margin
 from unpoolx.comparison.markup import markdown_table
 from unpoolx.comparison.table import label, shown
-from unpoolx.zoo import records
+from unpoolx.zoo import records, study
 from unpoolx.zoo.records import NOT_RUN, Entry, Result, minutes, published, read_result, rows_of
 from unpoolx.zoo.rows import ROWS, ZooRow
 
@@ -53,6 +56,22 @@ def headline_table() -> str:
     return camvid_table(rows, "class_accuracy", "miou", "boundary_f1")
 
 
+def labels_table() -> str:
+    """Each condition's error, and how far it is above the what-where autoencoder's."""
+    if not (result := read_result("swwae_labels")):
+        return "Not run."
+    errors = {name: 100 * np.array(of["error_rate"]) for name, of in result["conditions"].items()}
+    body = []
+    for name in sorted(errors, key=lambda name: int(name.partition("_")[0])):
+        labels, _, title = name.partition("_")
+        own, above = errors[name], errors[name] - errors[f"{labels}_what_where"]
+        mean, half = above.mean(), margin(above[:, None])
+        gap = f"{mean:+.2f} ({mean - half:.2f} to {mean + half:.2f})" * (title != "what_where")
+        error = f"{own.mean():.2f} ± {own.std(ddof=1):.2f}"
+        body.append([f"{int(labels):,}", study.title(name), error, gap])
+    return markdown_table(["Labels", "", "Test error %", "Above what-where"], body)
+
+
 def pictures(name: str) -> str:
     return ", ".join(
         f"[{kind.replace('_', ' ')}](../results/runs/{name}_{kind}.png)"
@@ -74,7 +93,8 @@ def run_table() -> str:
 
 
 def unrun_recipes() -> str:
-    run = " ".join(f"{row.command} " for name, row in ROWS.items() if read_result(name))
+    rows = (row for name, row in ROWS.items() if read_result(name))
+    run = " ".join(word for row in rows for word in (row.command, *row.conditions.values()))
     run += " experiment=small_set "  # by benchmark_baselines.py
     recipes = sorted(file.stem for file in (ROOT / "configs" / "experiment").glob("*.yaml"))
     return ", ".join(f"`{name}`" for name in recipes if f"experiment={name} " not in run) + "."
@@ -83,7 +103,7 @@ def unrun_recipes() -> str:
 BLOCKS: dict[str, Callable[[], str]] = {
     "headline": headline_table,
     "camvid": lambda: camvid_table(rows_of("camvid"), *SEGMENTATION),
-    "labels": lambda: score_table(rows_of("labels"), "error_rate"),
+    "labels": labels_table,
     "cntk": lambda: score_table(rows_of("cntk"), "rmse"),
     "generator": lambda: score_table(rows_of("generator"), "mse", "nearest_view_mse", "mask_iou"),
     "runs": run_table,

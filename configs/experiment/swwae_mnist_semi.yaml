@@ -1,15 +1,32 @@
 # @package _global_
 # Semi-supervised: 100 labels, or task.labels=600, 1000 or 3000, and the other images unlabelled.
-# The optimiser is ours. The loss weights are the best on validation of the few that we tried.
+# It has the paper's three losses and no augmentation. The network's sizes, the weights and the
+# optimiser are ours, chosen on validation at 100 labels.
 defaults:
-  - swwae_mnist
-  - _self_
+  - override /model: swwae
+  - override /data: mnist
+
+model:
+  maps: [[16], [32], [64], [64]]
+  batch_norm: true
+  grid: 2
+  decode_labels: true
+  stage_dropout: 0.15
+  dropout: 0.2
 
 task:
   labels: 100
-  intermediate_weight: 2.0
+  input_weight: 10.0
+  intermediate_weight: 0.6
+  top_factor: 15.0
+  warmup_steps: 600
+
+optim:
+  lr: 0.012
+  weight_decay: 0.1
 
 trainer:
-  max_steps: 3000
-  batch_size: 16 # labelled images, and as many unlabelled
-  validate_every: 500
+  max_steps: 1500
+  batch_size: 24 # labelled images, and as many unlabelled
+  validate_every: 1500 # choosing a step by 5,000 more labels would flatter a run with 100
+  checkpoint_every: 1500

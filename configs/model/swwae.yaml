@@ -10,6 +10,10 @@ model:
   pooling: hard # or soft
   beta: 100.0 # sharpness of soft pooling
   dropout: 0.0 # on the classifier's input
+  stage_dropout: 0.0 # between the encoder's stages
+  batch_norm: false # after each pooling
+  grid: 4 # the side of the map that the classifier reads
+  decode_labels: false # start the decoder at the class probabilities, not at the top map
 
 task:
   labels: all

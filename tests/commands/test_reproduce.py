@@ -306,11 +306,15 @@ def test_what_would_make_a_row_another_run_is_refused(
 def test_the_right_starts_are_taken(finished_run, refusal):
     imported = checkpoint.read(finished_run) | {"source_sha256": enet.SHA256}
     checkpoint.write(Path("enet.pt"), imported)
-    assert guards.checked_overrides("tuned", Path("run"), {"init": "enet.pt"}) == ["init=enet.pt"]
+    assert guards.checked_overrides("tuned", ROWS["tuned"], Path("run"), {"init": "enet.pt"}) == [
+        "init=enet.pt"
+    ]
 
     layers = {"features.0.weight": torch.ones(1, 3, 3, 3)}
     save_file(layers, "vgg.safetensors")
-    assert guards.checked_overrides("vgg", Path("run"), {"model.pretrained": "vgg.safetensors"})
+    assert guards.checked_overrides(
+        "vgg", ROWS["vgg"], Path("run"), {"model.pretrained": "vgg.safetensors"}
+    )
     save_file(layers | {"features.1.running_mean": torch.ones(1)}, "vgg.safetensors")
     assert "with BatchNorm" in refusal("reproduce", "vgg", "model.pretrained=vgg.safetensors")
 

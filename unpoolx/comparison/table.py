@@ -21,11 +21,12 @@ LABELS = {
     "error_rate": "Error rate",
     "mse": "MSE",
     "rmse": "RMSE",
+    "grid_mse": "Grid MSE",
     "mask_iou": "Mask IoU",
 }
 OF_A_CLASS = {"iou": "IoU", "accuracy": "Recall", "dice": "Dice", "precision": "Precision"}
 ACCURACIES = ("class_accuracy", "global_accuracy")
-ERRORS = ("mse", "rmse")  # the other scores are fractions, shown in per cent
+ERRORS = ("mse", "rmse", "grid_mse")  # the other scores are fractions, shown in per cent
 NO_TALLIES = "There are no intervals, since not all runs kept their per-image tallies."
 
 
@@ -188,8 +189,9 @@ def verdict(rows: Sequence[Row], score: str, higher_is_better: bool) -> str:
 
 def judged(rows: Sequence[Row], monitor: str, leading: Sequence[str] = ()) -> list[str]:
     """The first leading score, the one that chose the checkpoints, and the decoder's detail."""
-    details = [score for score in ("boundary_f1", "mse") if score in _shared(rows)]
-    return list(dict.fromkeys([*leading[:1], monitor, *details * (monitor not in ERRORS)]))
+    finer = ("grid_mse",) if monitor in ERRORS else ("boundary_f1", "mse")
+    details = [score for score in finer if score in _shared(rows)]
+    return list(dict.fromkeys([*leading[:1], monitor, *details]))
 
 
 def findings(

@@ -115,6 +115,7 @@ class Generation(Task):
         return {
             "images": batch["label"].new_tensor(len(image)),
             **self.summed({"mse": squared_errors(image, batch["image"])}),
+            **self.summed({"grid_mse": grid_errors(image - batch["image"])}),
             "nearest_view_mse": squared_errors(batch["nearest"], batch["image"]).sum(),
             "mask_mse": squared_errors(mask, batch["mask"]).sum(),
             "intersection": (drawn & true).sum(),
@@ -123,7 +124,7 @@ class Generation(Task):
 
     def scores(self, tallies: Tensors) -> Scores:
         images = int(tallies["images"])
-        errors = ("mse", "nearest_view_mse", "mask_mse")
+        errors = ("mse", "grid_mse", "nearest_view_mse", "mask_mse")
         return {name: float(tallies[name]) / images for name in errors} | {
             "mask_iou": int(tallies["intersection"]) / max(int(tallies["union"]), 1),
             "images": images,
@@ -153,6 +154,15 @@ class Generation(Task):
 
     def outputs(self, model: nn.Module, batch: Tensors) -> Tensor:
         return model(batch["label"], batch["view"])[0]
+
+
+def grid_errors(error: Tensor) -> Tensor:
+    """Each image's mean square of the part of its error that repeats every two pixels.
+
+    That is the variance among the four places of a 2x2 block, of their mean errors in 8x8 pixels.
+    """
+    places = F.avg_pool2d(F.pixel_unshuffle(error.float(), 2), 4).unflatten(1, (-1, 4))
+    return places.var(2, correction=0).flatten(1).mean(1)
 
 
 def on_white(image: Tensor, mask: Tensor) -> Tensor:

@@ -33,6 +33,8 @@ class Reconstruction(Task):
 
     `labels` is 0 (unsupervised), "all" (supervised), or how many images keep their label
     (semi-supervised). With both weights 0 the encoder learns from the labels alone.
+    In the intermediate loss, the top map's error counts `top_factor` times. Both weights rise from
+    0 over `warmup_steps`, so that the classes take shape before unlabelled images are drawn to them.
     """
 
     higher_is_better = False
@@ -46,6 +48,8 @@ class Reconstruction(Task):
         input_loss: str = "mse",
         input_weight: float = 1.0,
         intermediate_weight: float = 0.0,
+        top_factor: float = 1.0,
+        warmup_steps: int = 0,
     ) -> None:
         super().__init__(source)
         if labels != "all":
@@ -54,6 +58,8 @@ class Reconstruction(Task):
         check_choice("task.input_loss", input_loss, INPUT_LOSSES)
         check_amount("task.input_weight", input_weight)
         check_amount("task.intermediate_weight", intermediate_weight)
+        check_amount("task.top_factor", top_factor)
+        check_whole("task.warmup_steps", warmup_steps, 0, limit("trainer.max_steps"))
         if not input_weight and (intermediate_weight or not labels):
             raise UserError(
                 "task.input_weight=0 leaves the reconstruction untrained. Raise it or, to learn "
@@ -61,6 +67,7 @@ class Reconstruction(Task):
             )
         self.labels, self.label_seed, self.input_loss = labels, label_seed, input_loss
         self.input_weight, self.intermediate_weight = input_weight, intermediate_weight
+        self.top_factor, self.warmup_steps = top_factor, warmup_steps
         self.monitor = "error_rate" if labels else input_loss
 
     def model_arguments(self) -> dict[str, Any]:
@@ -94,10 +101,13 @@ class Reconstruction(Task):
         return np.concatenate(chosen).tolist()
 
     def training_sample(self, index: int, step: int) -> Tensors:
-        split = self.source.split("train")
+        sample = {}
+        if self.warmup_steps:
+            sample["warmth"] = torch.tensor(min(1.0, (step + 1) / self.warmup_steps))
         if self.labels == "all":
-            return self.evaluation_sample("train", index)
-        sample = {"unlabelled": split.image(index)} if self.input_weight else {}
+            return sample | self.evaluation_sample("train", index)
+        if self.input_weight:
+            sample["unlabelled"] = self.source.split("train").image(index)
         if self.labels:
             # A labelled image goes with each unlabelled one, or most batches would have no label.
             sample |= self.evaluation_sample("train", self.labelled[index % len(self.labelled)])
@@ -123,12 +133,16 @@ class Reconstruction(Task):
         if output.logits is not None:
             logits = output.logits[: len(batch["label"])].float()
             losses["label"] = F.cross_entropy(logits, batch["label"], reduction="sum")
+        warmth = batch["warmth"][0] if "warmth" in batch else 1
         if output.reconstruction is not None:
             errors = INPUT_LOSSES[self.input_loss](output.reconstruction, image)
-            losses["input"] = self.input_weight * errors.sum()
+            losses["input"] = warmth * self.input_weight * errors.sum()
         if self.intermediate_weight:
-            levels = (squared_errors(*pair).sum() for pair in output.intermediate)
-            losses["intermediate"] = self.intermediate_weight * sum(levels, image.new_zeros(()))
+            levels = [squared_errors(*pair).sum() for pair in output.intermediate]
+            if output.top:
+                levels.append(self.top_factor * squared_errors(*output.top).sum())
+            total = sum(levels, image.new_zeros(()))
+            losses["intermediate"] = warmth * self.intermediate_weight * total
         return losses
 
     @flushing_subnormals()

@@ -23,7 +23,6 @@ FREE_KEYS = ("data.root", *STARTS, *OPERATION)
 SPLIT_SIZES = {
     "camvid": camvid.FRAMES,
     "mnist": {"train": 55_000, "val": 5_000, "test": 10_000},
-    "furniture": {"train": 2530, "val": 440, "test": 440},
     "coil20": {"train": 1080, "val": 180, "test": 180},
 }
 
@@ -37,9 +36,9 @@ def has_finished(folder: Path) -> bool:
     return file.exists() and is_finished(json.loads(file.read_text("utf-8")))
 
 
-def checked_overrides(name: str, folder: Path, given: dict[str, str]) -> list[str]:
+def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str]) -> list[str]:
     """The user's keys for train or compare. Refuses all that would make the run another."""
-    row, stored = ROWS[name], stored_config(folder)
+    stored = stored_config(folder)
     for key in given:
         if key not in FREE_KEYS:
             instead = "repeat the command" if key == "resume" else "use unpoolx train"
@@ -72,6 +71,8 @@ def check_data(section: Config) -> None:
     """`train` takes a part of a set, or more than it, but a row's figures are of the set itself."""
     name = section["name"]
     source = data.create(name, **arguments(section))
+    if name == "furniture" and source.credits().keys() != set(source.class_names):
+        raise UserError("This row needs Sweet Home 3D's furniture. For other meshes, use train.")
     for split, size in SPLIT_SIZES.get(name, {}).items():
         if (found := len(source.split(split))) != size:
             raise UserError(

@@ -45,7 +45,9 @@ def minutes(result: Result) -> str:
 
 
 def compared_means(result: Result, score: str) -> dict[str, float]:
-    """By decoder or model, over the runs of a comparison."""
+    """By decoder or model over the runs of a comparison, or by condition over a study's."""
+    if "conditions" in result:
+        return {name: statistics.fmean(each[score]) for name, each in result["conditions"].items()}
     return {
         row.get("name") or row["decoder"]: statistics.fmean(row["scores"][score])
         for row in result["comparison"]["rows"]

@@ -40,15 +40,15 @@ def beside_known(name: str, result: Result) -> str:
 
 
 def _headline(row: ZooRow, result: Result) -> str:
-    if not row.compares:
+    if "scores" in result:
         return shown(row.score, result["scores"][row.score])
     means = compared_means(result, row.score).values()
-    split = " on validation" * (result["comparison"]["split"] == "val")
+    split = " on validation" * (row.section == "controls")
     return f"{shown(row.score, min(means))} to {shown(row.score, max(means))}{split}"
 
 
 def _figures(row: ZooRow, result: Result) -> dict[str, str]:
-    if row.compares:
+    if "scores" not in result:
         means = compared_means(result, row.score).items()
         figures = {f"{label(row.score)}, {name}": shown(row.score, mean) for name, mean in means}
     else:

@@ -31,6 +31,9 @@ class ZooRow:
     scored: str = BEST
     samples: bool = False  # whether to score Monte Carlo sampling beside weight averaging
     ships: bool = False
+    # A study trains each of these further overrides on each draw of the labels.
+    conditions: dict[str, str] = field(default_factory=dict)
+    draws: int = 5
 
     @property
     def overrides(self) -> list[str]:
@@ -45,6 +48,8 @@ class ZooRow:
         """Kept beside the result. They show a model's outputs, never a data set's images."""
         if self.section == "controls":
             return ()
+        if self.conditions:
+            return ("errors",)
         if self.compares:
             of_models = any(each.startswith("models=") for each in self.overrides)
             return ("outputs", "scores") if of_models else ("outputs", "scores", "quality")
@@ -52,6 +57,11 @@ class ZooRow:
             return ("outputs", "confidence") if self.samples else ("outputs",)
         sweeps = ("view_interpolation", "class_interpolation", "transformations")
         return sweeps if self.section == "generator" else ()
+
+    def condition(self, name: str, draw: int) -> "ZooRow":
+        words = f"{self.command} {self.conditions[name]} seed={draw} task.label_seed={draw}".split()
+        last_of_each_key = {word.partition("=")[0]: word for word in words}
+        return replace(self, command=" ".join(last_of_each_key.values()), conditions={})
 
     def config(self) -> Config:
         return resolved(compose("compare" if self.compares else "train", self.overrides))
@@ -241,17 +251,23 @@ ROWS = {
         )
         for pool in (2, 4, 8, 16)
     },
-    **{
-        f"swwae_{labels}_{recipe}": ZooRow(
-            "labels",
-            f"{labels} labels, {title}",
-            f"experiment=swwae_mnist_{recipe} task.labels={labels}",
-            data="mnist",
-            score="error_rate",
-        )
-        for labels in (100, 1000)
-        for recipe, title in (("semi", "with reconstruction"), ("labels_alone", "alone"))
-    },
+    "swwae_labels": ZooRow(
+        "labels",
+        "MNIST with few labels",
+        "experiment=swwae_mnist_semi",
+        data="mnist",
+        score="error_rate",
+        scored=LAST,
+        conditions={
+            **{
+                f"{labels}_{title}": f"experiment=swwae_mnist_{recipe} task.labels={labels}"
+                for labels in (100, 600, 1000, 3000)
+                for title, recipe in (("what_where", "semi"), ("labels_alone", "labels_alone"))
+            },
+            "100_no_intermediate_loss": "task.intermediate_weight=0",
+            "100_nearest": "decoder=nearest",
+        },
+    ),
     **{
         f"cntk_maps{maps}_pool{pool}": ZooRow(
             "cntk",
@@ -274,7 +290,11 @@ ROWS = {
         data="furniture",
         score="mse",
     ),
-    "generator_toy_chairs": ZooRow(
-        "generator", "Generated chairs", "model=generator", data="toy_chairs", score="mse"
+    "decoders_furniture": ZooRow(
+        "generator_decoders",
+        "The generator on rendered chairs",
+        "experiment=own_decoders_furniture decoders=[zero,nearest,transpose] seeds=[0,1,2]",
+        data="furniture",
+        score="mse",
     ),
 }

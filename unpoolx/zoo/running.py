@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Reports, write_json
-from unpoolx.zoo import circumstances, guards, scoring
+from unpoolx.zoo import circumstances, guards, scoring, study
 from unpoolx.zoo.records import Result
 from unpoolx.zoo.rows import ROWS, ZooRow
 from unpoolx.zoo.scoring import AUTHOR
@@ -34,10 +35,14 @@ class RowRun:
 
     name: str
     folder: Path
+    part: tuple[str, int] | None = None  # of a study: the condition and the draw
 
     @property
     def row(self) -> ZooRow:
-        return ROWS[self.name]
+        return ROWS[self.name].condition(*self.part) if self.part else ROWS[self.name]
+
+    def of_condition(self, condition: str, draw: int) -> "RowRun":
+        return RowRun(self.name, self.folder / condition / f"draw_{draw}", (condition, draw))
 
     @property
     def result(self) -> Path:
@@ -56,18 +61,20 @@ class RowRun:
 
     @property
     def reports(self) -> Reports:
-        has_runs = (self.folder / run_folder.CONFIG).exists() or any(self.folder.rglob(RECORD))
+        has_runs = any(self.folder.rglob(run_folder.CONFIG)) or any(self.folder.rglob(RECORD))
         return Reports(AUTHOR, self.result, self.pictures + self.weights, has_runs)
 
 
 def reproduce(run: RowRun, given: dict[str, str], busy: bool, run_command: Command) -> Result:
     """Train or resume, and score. `given` are the user's keys."""
     with run_folder.locked(run.folder):
-        overrides = guards.checked_overrides(run.name, run.folder, given)
+        overrides = guards.checked_overrides(run.name, run.row, run.folder, given)
         files = [run.result, *run.pictures, *run.weights]
         if guards.has_finished(run.folder) and all(map(Path.exists, files)):
             return json.loads(run.result.read_text("utf-8"))  # test is scored only once
         run.reports.require_replaceable()
+        if run.row.conditions:
+            return _study(run, lambda part: reproduce(part, given, busy, run_command))
         stored = guards.stored_config(run.folder)
         device = given.get("trainer.device", stored["trainer"]["device"] if stored else "auto")
         machine = circumstances.hardware(choose_device(device))
@@ -132,6 +139,18 @@ def _compare(run: RowRun, command: Command, overrides: list[str]) -> Result:
         "seconds": round(sum(each.seconds for each in done.values() if each), 1),
         "comparison": summary,
     }
+
+
+def _study(run: RowRun, finish: Callable[[RowRun], Result]) -> Result:
+    done: dict[str, list[Result]] = {name: [] for name in run.row.conditions}
+    for draw, name in product(range(run.row.draws), done):
+        done[name].append(finish(run.of_condition(name, draw)))
+    result = study.summary(done, run.row.score)
+    run.reports.make_room()
+    with AUTHOR.replacing(run.picture("errors")) as out:
+        study.save_plot(out, result)
+    AUTHOR.write_json(run.result, result)
+    return result
 
 
 def ship(source: Path, path: Path, config: Config) -> None:
