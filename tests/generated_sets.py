@@ -72,3 +72,9 @@ def chairs(root):
             render[4:20, 6 : 10 + view // 3] = 100 * model
             name = f"image_{view:03}_p020_t{round(view * 360 / 31):03}_r096.png"
             _save(root / f"chair{model}" / "renders" / name, render)
+
+
+def furniture(root):
+    for name, height in (("low", 1), ("tall", 3)):
+        corners = f"v 0 0 0\nv 1 0 0\nv 0 {height} 0\nv 0 0 1\n"
+        (root / f"{name}.obj").write_text(corners + "f 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n")

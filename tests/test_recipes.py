@@ -26,6 +26,7 @@ from unpoolx.zoo.rows import ROWS
 CONFIGS = Path(configs.__file__).parent
 FOR_ANY_DATA = ("small_set", "own_decoders_small_set")
 FOR_ANY_NETWORK = (*FOR_ANY_DATA, "own_decoders_camvid_full", "own_table1_camvid")
+FOR_ANY_NETWORK += ("own_decoders_furniture",)
 TINY_RUN = [
     *("data.size=[16,24]", "data.train_images=4", "data.val_images=2", "data.test_images=2"),
     *("trainer.max_steps=1", "trainer.batch_size=2", "trainer.workers=0"),
@@ -74,6 +75,7 @@ def shrink(config, root_of):
     else:
         section["root"] = root_of(section["name"])
         section |= {"models": 2} if "models" in section else {}
+        section |= {"size": 16} if section["name"] == "furniture" else {}
     if "width" in model:
         model["width"] = 1 / 32
     if task["name"] == "segmentation":
@@ -84,7 +86,8 @@ def shrink(config, root_of):
 
 @pytest.mark.filterwarnings("ignore:fc6 and fc7 start at random")
 @pytest.mark.parametrize("choice", choices("model") + choices("experiment"))
-def test_takes_a_step(choice, root_of, monkeypatch):
+def test_takes_a_step(choice, root_of, monkeypatch, tmp_path):
+    monkeypatch.setenv("UNPOOLX_DATA", str(tmp_path))
     monkeypatch.setattr(torch.hub, "load_state_dict_from_url", lambda *_, **__: narrow_vgg())
     world = World(torch.device("cpu"))
     for config in stages(composed(choice)):

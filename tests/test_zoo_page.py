@@ -102,9 +102,25 @@ def test_table_1_stands_beside_the_papers_with_a_verdict_on_each_finding(
     assert "**Not run:** Table 1 by its own recipe" in page
 
 
+def test_the_labels_table_has_the_paired_t_interval(zoo_page, tmp_path, monkeypatch):
+    errors = {"100_what_where": [0.04, 0.05, 0.03], "100_labels_alone": [0.05, 0.07, 0.06]}
+    result = {"conditions": {name: {"error_rate": each} for name, each in errors.items()}}
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    (tmp_path / "swwae_labels.json").write_text(json.dumps(result))
+    # The gaps are 1, 2 and 3, and t with two degrees of freedom is 4.303.
+    line = "| 100 | labels alone | 6.00 ± 1.00 | +2.00 (-0.48 to 4.48) |"
+    assert line in zoo_page.BLOCKS["labels"]()
+
+
 def test_each_recipe_is_still_the_one_that_was_run():
     for name, row in ROWS.items():
         result = read_result(name)
+        if row.conditions and result:
+            assert list(result["conditions"]) == list(row.conditions)
+            for condition, runs in result["conditions"].items():
+                assert row.condition(condition, 0).departures(runs["config"]) == [], condition
+                assert len(runs[row.score]) == row.draws
+            continue
         config = result["config"] if result else row.config()
         assert config["data"]["name"] == row.data, name
         assert bool(config["model"].get("pretrained") or row.init) == bool(row.pretraining), name

@@ -16,17 +16,17 @@ model:
 
 task:
   labels: 100
-  input_weight: 10.0
-  intermediate_weight: 0.6
-  top_factor: 15.0
-  warmup_steps: 600
+  input_weight: 0.5
+  intermediate_weight: 0.06
+  top_factor: 150.0
+  warmup_steps: 1200
 
 optim:
   lr: 0.012
   weight_decay: 0.1
 
 trainer:
-  max_steps: 1500
+  max_steps: 3000
   batch_size: 24 # labelled images, and as many unlabelled
-  validate_every: 1500 # choosing a step by 5,000 more labels would flatter a run with 100
-  checkpoint_every: 1500
+  validate_every: 3000 # choosing a step by 5,000 more labels would flatter a run with 100
+  checkpoint_every: 3000

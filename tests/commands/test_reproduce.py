@@ -76,6 +76,23 @@ def held_out(run):
     return torch.stack(images) / 255, torch.stack(masks)
 
 
+def test_a_study_pairs_its_conditions_by_draw_and_resumes(monkeypatch):
+    keys = "model=swwae model.maps=[[2]] task.labels=10 trainer.max_steps=1 trainer.workers=0"
+    keys += " trainer.batch_size=2 data.train_images=40 data.val_images=4 data.test_images=8"
+    conditions = {"10_what_where": "", "20_what_where": "task.labels=20"}
+    row = ZooRow("labels", "", keys, data="digits", score="error_rate", scored="last.pt")
+    monkeypatch.setitem(ROWS, "study", replace(row, conditions=conditions, draws=2))
+    result = reproduce("study")
+    config = OmegaConf.load("run/20_what_where/draw_1/config.yaml")
+    assert (config.seed, config.task.label_seed, config.task.labels) == (1, 1, 20)
+    scores = unpoolx.evaluate("run/20_what_where/draw_1/last.pt")
+    assert result["conditions"]["20_what_where"]["error_rate"][1] == scores["error_rate"]
+    assert Path("run/study_errors.png").exists()
+
+    monkeypatch.setattr(running, "_train", None)
+    assert reproduce("study") == result
+
+
 def test_without_a_row_all_are_listed(capsys):
     run_command("reproduce", [])
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}

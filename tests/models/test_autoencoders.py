@@ -81,9 +81,25 @@ def test_swwae_is_the_same_network_in_stock_torch():
     logits = model.classifier(top.flatten(1))
 
     assert [conv.kernel_size[0] for conv in (a, b, c, d, e, f)] == [5, 3, 3, 3, 3, 5]
-    expected = (reconstruction, logits, ((middle, estimate),))
+    expected = (reconstruction, logits, ((middle, estimate),), None)
     torch.testing.assert_close(tuple(model(image, details=True)), expected, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(model.classify(image), logits)
+
+
+def test_decoding_from_the_labels_is_the_same_network_in_stock_torch():
+    keys = {"batch_norm": True, "grid": 7, "decode_labels": True}
+    model, image = create("swwae", maps=[[3]], pool=4, **keys), torch.rand(4, 1, 28, 28)
+    pooled, where = F.max_pool2d(model.encoder[0].convs[0](image), 4, return_indices=True)
+    what = F.batch_norm(pooled, None, None, training=True).relu()
+    logits = model.classifier(what.flatten(1))
+    estimate = model.label_decoder[0](5 * logits.softmax(1)).relu().view(4, 3, 7, 7)
+    reconstruction = model.decoder[0].convs[0](F.max_unpool2d(estimate, where, 4))
+
+    output, expected = model(image, details=True), (reconstruction, logits, (), (what, estimate))
+    torch.testing.assert_close(tuple(output), expected, atol=1e-4, rtol=1e-4)
+    output.reconstruction.sum().backward()
+    assert model.classifier.weight.grad.any()
+    assert model(torch.rand(2, 1, 9, 41)).shape == (2, 1, 9, 41)
 
 
 def test_soft_pooling_becomes_hard_as_beta_grows():
@@ -121,6 +137,7 @@ def test_swwae_without_its_decoder_starts_as_the_same_classifier():
         ("swwae", {"pool": [2, 2]}, "2 sizes for the 3 stages"),
         ("swwae", {"pooling": "sotf"}, "Did you mean 'soft'"),
         ("swwae", {"pooling": "soft", "decoder": "index"}, "cannot replace SoftPool2d"),
+        ("swwae", {"num_classes": 0, "decode_labels": True}, "needs a classifier"),
         ("swwae", {"beta": float("nan")}, "beta must be"),
     ],
 )

@@ -121,6 +121,17 @@ def test_the_three_losses_by_hand():
     assert terms == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("step", "share"), [(0, 0.25), (2, 0.75), (9, 1)])
+def test_the_top_map_has_its_own_factor_and_reconstruction_warms_up(step, share):
+    task = reconstruction(labels="all", intermediate_weight=5, top_factor=7, warmup_steps=4)
+    batch = task.collate([task.training_sample(0, step)])
+    pair = torch.zeros(1, 3), torch.ones(1, 3)
+    output = Autoencoded(batch["image"] / 255 + 2, torch.zeros(1, 10), (pair,), pair)
+    terms = task.losses(lambda *_, **__: output, batch)
+    expected = {"label": math.log(10), "input": share * 4, "intermediate": share * 5 * (1 + 7)}
+    assert {name: float(term) for name, term in terms.items()} == pytest.approx(expected)
+
+
 def test_reconstruction_scores_match_scikit_learn():
     task = reconstruction(labels="all")
     model, batch = (
@@ -169,7 +180,9 @@ def test_generation_scores_match_scikit_learn_and_a_neighbouring_view():
     view = task.source.split("val").views[0]
     neighbour = task.source.load(view._replace(azimuth=view.azimuth - 360 / 31))[:3] / 255
     true_image, true_mask = batch["image"].flatten(), batch["mask"].flatten()
-    assert task.scores(task.tally(lambda *_: (image, mask), batch)) == pytest.approx(
+    scores = task.scores(task.tally(lambda *_: (image, mask), batch))
+    del scores["grid_mse"]
+    assert scores == pytest.approx(
         {
             "images": 1,
             "mse": mean_squared_error(true_image, image.flatten()),
@@ -179,6 +192,30 @@ def test_generation_scores_match_scikit_learn_and_a_neighbouring_view():
         },
         rel=1e-5,
     )
+
+
+@pytest.mark.parametrize(
+    ("tile", "expected"),
+    [
+        ([[1, -1], [-1, 1]], 1),
+        ([[2, 0], [0, 0]], 0.75),
+        ([[1, 1], [1, 1]], 0),
+        ([[1, 1, -1, -1]], 0),
+    ],
+)
+def test_the_grids_error_is_what_repeats_every_two_pixels(tile, expected):
+    task = generation()
+    batch = validation_batch(task, 1)
+    image = batch["image"] + torch.tensor(tile).repeat(16, 16)[:16, :16]
+    scores = task.scores(task.tally(lambda *_: (image, batch["mask"]), batch))
+    assert scores["grid_mse"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_each_part_of_a_transformation_is_drawn_with_its_probability():
+    task = generation(ranges={"zoom": 0.3, "hue": 1}, probability=0.25)
+    drawn = training_batch(task, [0] * 200)["transform"][:, [3, 7]] != 0
+    assert drawn.float().mean(0).tolist() == pytest.approx([0.25, 0.25], abs=0.1)
+    assert drawn.all(1).float().mean() < 0.15
 
 
 def test_transformations_grow_with_the_step_and_only_in_training():

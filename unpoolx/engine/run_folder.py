@@ -19,7 +19,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import is_open_as, json_text, keep_copies, write_text
 
 CONFIG, METRICS, LAST, BEST = "config.yaml", "metrics.json", "last.pt", "best.pt"
-SPEC = "data_spec.yaml"
+SPEC, CREDITS = "data_spec.yaml", "credits.json"
 SPLITS, FIRST_STAGE, LOCK, RUNS = "splits.json", "first_stage", ".lock", Path("runs")
 
 _holders: dict[tuple[int, Path], int] = {}  # the thread that holds each folder in each process
@@ -130,10 +130,10 @@ def write_splits(folder: Path, listing: object) -> None:
     write_text(path, text)
 
 
-def write_spec(folder: Path, text: str) -> None:
-    """Once: a resumed run reads its checkpoint's, and a user may have edited this one."""
-    if not (folder / SPEC).exists():
-        write_text(folder / SPEC, text)
+def write_once(path: Path, text: str) -> None:
+    """For a file that a resumed run does not read, and that a user may have edited."""
+    if not path.exists():
+        write_text(path, text)
 
 
 def find_run(path: str) -> Path:

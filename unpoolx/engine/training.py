@@ -25,6 +25,7 @@ from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
+from unpoolx.files import json_text
 from unpoolx.models.registry import has_users_parts
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting
@@ -69,8 +70,9 @@ def train(
     with ExitStack() as locks:
         stages = _prepare(config, folder, world, locks, data_arguments)
         configs = {stage.folder: stage.config for stage in reversed(stages)}
-        listings = {stage.folder: stage.trainer.task.source.listing() for stage in stages}
-        specs = {stage.folder: stage.trainer.task.source.description() for stage in stages}
+        sources = {stage.folder: stage.trainer.task.source for stage in stages}
+        listings = {place: source.listing() for place, source in sources.items()}
+        specs = {place: source.description() for place, source in sources.items()}
         done: list[Logger] = []
 
         def write_configs() -> None:
@@ -80,7 +82,9 @@ def train(
                 if listings[place]:
                     run_folder.write_splits(place, listings[place])
                 if spec := specs[place]:
-                    run_folder.write_spec(place, spec)
+                    run_folder.write_once(place / run_folder.SPEC, spec)
+                if credits := sources[place].credits():
+                    run_folder.write_once(place / run_folder.CREDITS, json_text(credits))
             for logger in done:  # a kill may have fallen between a stage's last.pt and its metrics
                 logger.save()
 

@@ -34,7 +34,7 @@ class Reconstruction(Task):
     `labels` is 0 (unsupervised), "all" (supervised), or how many images keep their label
     (semi-supervised). With both weights 0 the encoder learns from the labels alone.
     In the intermediate loss, the top map's error counts `top_factor` times. Both weights rise from
-    0 over `warmup_steps`, so that the classes take shape before unlabelled images are drawn to them.
+    0 over `warmup_steps`, so that classes take shape before unlabelled images are drawn to them.
     """
 
     higher_is_better = False

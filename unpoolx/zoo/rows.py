@@ -95,6 +95,7 @@ ENET = {"class_accuracy": 0.683, "miou": 0.513}
 FIVE = "switch,zero,dense_transpose,bilinear,skip"
 EIGHT = f"{FIVE},subpixel,dysample,index"
 SEARCH = "seeds=[0,1,2] learning_rates=[0.003,0.01,0.03]"
+LABELS_ALONE = "experiment=swwae_mnist_labels_alone"
 SEGNET_DECODERS = (
     "experiment=own_segnet_camvid decoders=[switch,zero,transpose] "
     "trainer.validate_every=600 first_stage.trainer.validate_every=1200"
@@ -259,13 +260,18 @@ ROWS = {
         score="error_rate",
         scored=LAST,
         conditions={
-            **{
-                f"{labels}_{title}": f"experiment=swwae_mnist_{recipe} task.labels={labels}"
-                for labels in (100, 600, 1000, 3000)
-                for title, recipe in (("what_where", "semi"), ("labels_alone", "labels_alone"))
-            },
+            "100_what_where": "",
+            "100_labels_alone": LABELS_ALONE,
             "100_no_intermediate_loss": "task.intermediate_weight=0",
             "100_nearest": "decoder=nearest",
+            **{
+                f"{labels}_{title}": f"{keys} task.labels={labels} trainer.max_steps=1500"
+                for labels in (600, 1000, 3000)
+                for title, keys in (
+                    ("what_where", "task.warmup_steps=600"),
+                    ("labels_alone", LABELS_ALONE),
+                )
+            },
         },
     ),
     **{
