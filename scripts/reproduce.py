@@ -1,6 +1,6 @@
 """`unpoolx reproduce`, with a flag for maintainers that records the row in this clone.
 
-python scripts/reproduce.py enet_camvid --run-dir runs/enet data.root=DIR --record
+python scripts/reproduce.py own_enet_camvid run_dir=runs/enet data.root=DIR --record
 """
 
 import sys

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -286,20 +285,3 @@ def test_a_users_yaml_takes_the_place_of_the_generated_keys(plug, capsys):
     Path("mine/model/small.yaml").write_text("name: small\nchannels: 5\n")
     run_command("train", ["model=small", "--config-dir", "mine", "--cfg", "job", "-p", "model"])
     assert "channels: 5" in capsys.readouterr().out
-
-
-def test_a_model_and_a_set_added_to_the_package_as_the_first_release_said():
-    package = Path(
-        shutil.copytree(ROOT / "unpoolx", "clone/unpoolx", ignore=shutil.ignore_patterns("*.pt"))
-    )
-    released = ROOT / "tests" / "fixtures" / "added_parts"
-    shutil.copytree(released, package, dirs_exist_ok=True)
-    for split in ("train", "val"):
-        for part, mode in {"images": "RGB", "masks": "L"}.items():
-            Path("pets", split, part).mkdir(parents=True)
-            Image.new(mode, (12, 10), 1).save(f"pets/{split}/{part}/a.png")
-    choices = ["model=tiny", "decoder=zero", "data=pets", "data.root=pets", "run_dir=run"]
-    python("-m", "unpoolx", "train", *choices, *SHORT, path=[package.parent.absolute()])
-    saved = torch.load("run/best.pt", weights_only=True)
-    assert saved["model"]["arguments"] == {"num_classes": 2, "decoder": "zero", "channels": 16}
-    assert saved["data"]["class_names"] == ["background", "pet"]

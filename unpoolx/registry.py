@@ -65,9 +65,7 @@ def _origin(part: object) -> str:
 def _load_built_in(kind: str) -> None:
     package = importlib.import_module(_PACKAGES[kind])
     for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        module = importlib.import_module(f"{package.__name__}.{found.name}")
-        if kind == "data" and hasattr(module, "SOURCE"):  # how the first release named a set
-            register(kind, found.name)(module.SOURCE)
+        importlib.import_module(f"{package.__name__}.{found.name}")
 
 
 def names(kind: str, built_in: bool = True) -> list[str]:

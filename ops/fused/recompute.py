@@ -97,8 +97,3 @@ def recomputing_input(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     y = _Keep.apply(y, slots, x.detach(), recipe)
     slots.clear()  # autograd holds on to `pack`
     return y
-
-
-def sparing(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """The name that release 0.1 gave `recomputing_input`. A module is simply called."""
-    return layer(x) if isinstance(layer, torch.nn.Module) else recomputing_input(layer, x)

@@ -106,7 +106,7 @@ def test_a_row_resumes_is_scored_once_and_is_recorded_only_on_request(
     monkeypatch.setattr(circumstances, "CLONE", tmp_path)  # as in an installed package
 
     def run_script(*arguments):
-        monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "--run-dir", "run", *arguments])
+        monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "run_dir=run", *arguments])
         script.main()
 
     with pytest.raises(SystemExit, match="not finished"):

@@ -17,7 +17,6 @@ from unpoolx.models.decoders import make_decoder
 from unpoolx.models.decoders.interpolation import Transpose
 from unpoolx.models.decoders.unpooling import Nearest
 from unpoolx.models.generator import up_conv
-from unpoolx.models.layers.conv import convolve
 from unpoolx.ops.fused.conv import conv2d
 from unpoolx.ops.fused.setting import fusion
 
@@ -79,9 +78,10 @@ def test_dense_convolution(conv_route, kernel, relu):
     x = torch.randn(2, 9, 23, 41, dtype=torch.float64, requires_grad=True)
     conv = nn.Conv2d(9, 17, kernel, padding="same").double()
     expected = conv(x).relu() if relu else conv(x)
-    assert_same_with_gradients(convolve(conv, x, relu), expected, [x, *conv.parameters()])
+    layers = [conv, nn.ReLU()] if relu else [conv]
+    assert_same_with_gradients(run(layers, x), expected, [x, *conv.parameters()])
     with torch.no_grad():
-        torch.testing.assert_close(convolve(conv, x, relu), expected)
+        torch.testing.assert_close(run(layers, x), expected)
 
 
 @pytest.mark.parametrize("kernel", [3, 7])
@@ -123,7 +123,7 @@ def test_small_flat_maps_keep_the_plain_layers_ties(dtype):
 def test_other_convolutions_give_what_torch_gives(always_tiles, options):
     conv = nn.Conv2d(4, 4, **{"kernel_size": 3, "padding": 1} | options)
     x, switches = ops.max_pool2d(torch.randn(1, 4, 12, 12), 2)
-    torch.testing.assert_close(convolve(conv, x), conv(x))
+    torch.testing.assert_close(run([conv], x), conv(x))
     decoder = make_decoder("switch", 4)
     torch.testing.assert_close(run([decoder, conv], x, switches), conv(decoder(x, switches)))
 

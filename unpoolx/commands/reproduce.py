@@ -18,7 +18,7 @@ from unpoolx.zoo.running import RowRun, reproduce
 HELP = (
     "Without a row, list the rows of the model zoo. With one, train or resume it, score it once on "
     "the test split, and print that beside the recorded and the published figures. Results go "
-    "under run_dir alone. The other keys say where files are and how to run: "
+    "under run_dir (runs/ROW) alone. The other keys say where files are and how to run: "
     f"{', '.join(guards.FREE_KEYS)}."
 )
 
@@ -26,7 +26,6 @@ HELP = (
 def make_parser(program: str = "unpoolx reproduce") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(program, description=HELP)
     parser.add_argument("words", nargs="*", metavar="ROW key=value")
-    parser.add_argument("--run-dir", help="the same as run_dir=; default: runs/ROW")
     parser.add_argument("--busy", action="store_true", help="mark the time as an upper bound")
     return parser
 
@@ -46,8 +45,8 @@ def run(options: argparse.Namespace) -> RowRun | None:
         raise UserError(f"Name one row, and write the rest as key=value: {', '.join(names)}.")
     (name,) = names
     check_choice("row", name, ROWS)
-    folder = given.pop("run_dir", options.run_dir)
-    row_run = RowRun(name, absolute(Path("runs", name) if folder in (None, "", "null") else folder))
+    folder = given.pop("run_dir", "")
+    row_run = RowRun(name, absolute(Path("runs", name) if folder in ("", "null") else folder))
     result = reproduce(row_run, given, options.busy, run_on_whole_data)
     print(f"\n{report.beside_known(name, result)}\nThe result is in {row_run.result}")
     return row_run
