@@ -25,9 +25,9 @@ from machine import setting
 
 import unpoolx
 from unpoolx.api.config import compose
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
 from unpoolx.commands.overrides import prepare
-from unpoolx.engine import checkpoint
 from unpoolx.engine.logger import is_finished
 from unpoolx.files import write_json
 

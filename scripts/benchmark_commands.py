@@ -17,7 +17,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from timing import in_turns, take_turns
 
-from unpoolx.engine import checkpoint
+from unpoolx.checkpoints import checkpoint
 from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.files import write_json
 

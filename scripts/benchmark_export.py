@@ -29,8 +29,8 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 import unpoolx
 from unpoolx import data
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
-from unpoolx.engine import checkpoint
 from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.files import write_json
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores

@@ -4,6 +4,7 @@ from pathlib import Path
 
 # Test processes share cores, where spinning OpenMP threads starve each other. Read on import.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ import torch
 from unpoolx.commands.main import run_command
 from unpoolx.ops.fused import tiles
 from unpoolx.ops.fused.layers_library import LIBRARY
+
+pytest_plugins = ["tests.trained_models"]
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from unpoolx.deploy.stacks import _gzip
 from unpoolx.errors import UserError
 from unpoolx.files import Author, write_text
+from unpoolx.prediction.stacks import _gzip
 
 
 @pytest.mark.parametrize("name", ["n" * 255, "é" * 127])

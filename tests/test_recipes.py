@@ -13,8 +13,8 @@ from torchvision.models.vgg import cfgs, make_layers
 
 from tests import generated_sets
 from unpoolx import configs, data, models, ops
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
-from unpoolx.engine import checkpoint
 from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import build_task
 from unpoolx.engine.training import new_trainer

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from unpoolx.api.evaluation import evaluate
     from unpoolx.api.prediction import predict
     from unpoolx.api.training import Run, train
-    from unpoolx.engine.checkpoint import load
+    from unpoolx.checkpoints.checkpoint import load
     from unpoolx.errors import UserError
     from unpoolx.fusion import accelerate
     from unpoolx.registry import register
@@ -32,7 +32,7 @@ _HOMES = {
     "UserError": "errors",
     "accelerate": "fusion",
     "evaluate": "api.evaluation",
-    "load": "engine.checkpoint",
+    "load": "checkpoints.checkpoint",
     "predict": "api.prediction",
     "register": "registry",
     "train": "api.training",

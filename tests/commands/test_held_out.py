@@ -13,8 +13,8 @@ from PIL import Image
 import unpoolx
 from tests.data.mask_folders import build, photo, put, truth
 from unpoolx import UserError, data, registry
+from unpoolx.checkpoints import held_out
 from unpoolx.data.fingerprints import Fingerprint, KnownImages, from_text, perceptual_hash
-from unpoolx.engine import held_out
 
 MODEL = {"name": "segnet_basic", "width": 0.125}
 TRAINER = {"max_steps": 1, "batch_size": 2, "workers": 0, "device": "cpu"}

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from PIL import Image
 
 import unpoolx
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
-from unpoolx.engine import checkpoint
 from unpoolx.importing import enet
 
 

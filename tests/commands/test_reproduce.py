@@ -15,10 +15,10 @@ from sklearn.metrics import confusion_matrix
 
 import unpoolx
 from unpoolx.api.config import compose
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
 from unpoolx.data.source import VOID
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import resolved
 from unpoolx.engine.resuming import report_changes
 from unpoolx.importing import enet

@@ -22,7 +22,7 @@ from tests.data.mask_folders import (
     rgb,
     truth,
 )
-from unpoolx.engine.migrations import folder_arguments
+from unpoolx.checkpoints.migrations import folder_arguments
 from unpoolx.errors import UserError
 
 

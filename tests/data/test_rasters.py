@@ -10,9 +10,9 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from unpoolx.data.bands import RGB, Bands, choose_bands, look_at, read_as
+from unpoolx.data.formats.bands import RGB, Bands, choose_bands, look_at, read_as
+from unpoolx.data.formats.rasters import describe, read_page
 from unpoolx.data.images import read_image
-from unpoolx.data.rasters import describe, read_page
 from unpoolx.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import nn
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
-from unpoolx.engine import checkpoint
 from unpoolx.errors import UserError
 from unpoolx.models import create
 from unpoolx.models.projection import Projector

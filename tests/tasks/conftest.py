@@ -4,7 +4,7 @@ import torch
 import unpoolx
 from unpoolx import registry
 from unpoolx.data import MaskedImages, SegmentationSource
-from unpoolx.data.bands import Bands
+from unpoolx.data.formats.bands import Bands
 
 
 class Pairs(list, MaskedImages):

@@ -1,9 +1,6 @@
 """Training, scoring and exporting on other images than 8-bit RGB."""
 
 import json
-import os
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 
 import numpy as np
 import onnxruntime
@@ -16,7 +13,7 @@ from unpoolx import registry
 from unpoolx.commands.main import run_command
 from unpoolx.data import MaskedImages, SegmentationSource
 from unpoolx.data.augment import Augmentation, resize
-from unpoolx.data.bands import Bands, read_as, shown
+from unpoolx.data.formats.bands import Bands, read_as, shown
 
 BANDS = Bands(4, "uint16")
 

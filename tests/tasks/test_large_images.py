@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from unpoolx import data, models, tasks
-from unpoolx.deploy.inference import Predictor
 from unpoolx.engine import evaluation
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.world import World
+from unpoolx.prediction.inference import Predictor
 from unpoolx.tasks import confusion
 from unpoolx.tasks.tiles import Tiling
 

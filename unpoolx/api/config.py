@@ -127,7 +127,7 @@ def _stored_config(overrides: list[str]) -> DictConfig:
         is absent
     ]
     if new:  # keys of a later release than the run's
-        from unpoolx.engine.resuming import defaults
+        from unpoolx.checkpoints.old_runs import defaults
 
         known = defaults(dict(config))  # type: ignore[arg-type]
         for key in known.keys() & new:

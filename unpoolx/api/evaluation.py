@@ -9,20 +9,21 @@ from omegaconf import DictConfig
 from unpoolx import data, tasks
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import typed_keys
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.checkpoints.held_out import history_of, leave_out_trained
 from unpoolx.checks import check_amount, check_choice, check_flag
 from unpoolx.data.class_names import require_same_classes
 from unpoolx.data.roots import absolute
 from unpoolx.data.source import SegmentationSource, Source
-from unpoolx.engine import by_case, checkpoint, ensemble, per_image, run_folder
+from unpoolx.engine import by_case, ensemble, per_image, run_folder
 from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
-from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.held_out import history_of, leave_out_trained
 from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.models.registry import Model
-from unpoolx.tasks.given_masks import ENCODINGS, GivenMasks
+from unpoolx.prediction.given_masks import ENCODINGS, GivenMasks
 from unpoolx.tasks.task import Scores, Task
 from unpoolx.tasks.tiles import FLIPS
 

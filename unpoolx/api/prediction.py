@@ -13,13 +13,6 @@ from unpoolx.api.calling import library_call
 from unpoolx.checks import check_amount, check_choice, check_flag, check_whole
 from unpoolx.data.pairs import first_of
 from unpoolx.data.roots import absolute
-from unpoolx.deploy import media, outputs
-from unpoolx.deploy.console import progress, say
-from unpoolx.deploy.inference import Predictor
-from unpoolx.deploy.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
-from unpoolx.deploy.painter import MAIN, Painter
-from unpoolx.deploy.palette import mask_palette
-from unpoolx.deploy.reading import Reader
 from unpoolx.engine import ensemble
 from unpoolx.engine.build import MAX_SEED, Config, resolved
 from unpoolx.engine.ensemble import Checkpoints
@@ -27,6 +20,13 @@ from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import WriteError
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
+from unpoolx.prediction import media, outputs
+from unpoolx.prediction.console import progress, say
+from unpoolx.prediction.inference import Predictor
+from unpoolx.prediction.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
+from unpoolx.prediction.painter import MAIN, Painter
+from unpoolx.prediction.palette import mask_palette
+from unpoolx.prediction.reading import Reader
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS, Tiling
 

@@ -13,9 +13,9 @@ from unpoolx import data
 from unpoolx.commands.contact_sheet import Tile, save_sheet
 from unpoolx.commands.main import command_line
 from unpoolx.commands.overrides import as_typed, job_overrides
-from unpoolx.data.bands import RGB, Bands, shown
 from unpoolx.data.folder.dataset import FolderSplit
 from unpoolx.data.folder.report import DataError, Report, printable, summarise
+from unpoolx.data.formats.bands import RGB, Bands, shown
 from unpoolx.data.parallel import in_parallel
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
 from unpoolx.engine.build import Config, arguments, resolved

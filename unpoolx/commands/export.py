@@ -5,13 +5,13 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.data.roots import absolute
-from unpoolx.deploy.export import AUTHOR, export
-from unpoolx.deploy.interface import Shape
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
+from unpoolx.export.export import AUTHOR, export
+from unpoolx.export.interface import Shape
 from unpoolx.limits import limit
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS

@@ -2,8 +2,8 @@
 
 from omegaconf import DictConfig
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.data.roots import absolute
-from unpoolx.engine import checkpoint
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.importing import enet

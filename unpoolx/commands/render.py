@@ -10,11 +10,11 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.checks import check_flag, check_whole
 from unpoolx.data.roots import absolute
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config
-from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.errors import UserError, unknown_choice
 from unpoolx.files import Author
 from unpoolx.models.generator import TRANSFORM

@@ -14,14 +14,14 @@ from tqdm import tqdm
 
 from unpoolx import data, models
 from unpoolx.api.config import typed_keys
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.checks import check_count
 from unpoolx.commands.overrides import job_overrides
-from unpoolx.data.bands import Bands, as_floats, read_as
+from unpoolx.data.formats.bands import Bands, as_floats, read_as
 from unpoolx.data.images import IMAGE_SUFFIXES
 from unpoolx.data.source import SegmentationSource
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, arguments
-from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Author

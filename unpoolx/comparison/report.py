@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.comparison import costs, figures
 from unpoolx.comparison.figures import AUTHOR
 from unpoolx.comparison.intervals import add_intervals
@@ -15,7 +16,6 @@ from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import Record, has_weights
 from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings, judged
 from unpoolx.data.class_names import named_background
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.precision import full_float32

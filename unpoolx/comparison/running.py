@@ -8,18 +8,24 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx import data, tasks
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.held_out import (
+    History,
+    leave_out_trained,
+    stored_history,
+    with_training_on,
+)
+from unpoolx.checkpoints.old_runs import earlier_data
 from unpoolx.comparison import records
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import RECORD, Record
 from unpoolx.comparison.report import reports, write_report
 from unpoolx.comparison.same_data import LEARNT_FROM, Contents, weights_digest
 from unpoolx.data.source import Source
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.held_out import History, leave_out_trained, stored_history, with_training_on
 from unpoolx.engine.loop import Diverged
-from unpoolx.engine.migrations import has_splits_of_format_1
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
@@ -76,7 +82,7 @@ class Runner:
         first = resolved(plan.variants[0].config)
         self.settings = parse(TrainerSettings, "trainer", first["trainer"])
         self.stop = Stop(self.settings.max_minutes)
-        self.earlier = {fold: _earlier_data(home, first["data"], fold) for fold in plan.folds}
+        self.earlier = {fold: earlier_data(home, first["data"], fold) for fold in plan.folds}
         folds = [_open_fold(first["data"], fold, self.earlier[fold]) for fold in plan.folds]
         start = checkpoint.read(first["init"]) if first["init"] else None
         init = weights_digest(start) if start else ""
@@ -183,17 +189,6 @@ class Runner:
                 write_json(records.scores_file(folder, split), record.scores[split])
 
         self.world.on_main(write)
-
-
-def _earlier_data(home: Path, section: Config, fold: int | None) -> Config | None:
-    """A table of format 1 goes on with its runs' own splits. These are their data's arguments."""
-    runs = f"*/**/{'' if fold is None else f'fold_{fold}/'}seed_*/*.pt"
-    if section["name"] != "folder" or not (file := min(home.glob(runs), default=None)):
-        return None
-    stored = checkpoint.read(file)["data"]
-    if stored["name"] != "folder" or not has_splits_of_format_1(stored["arguments"]):
-        return None
-    return stored["arguments"] | {"root": section["root"]}
 
 
 def _open_fold(section: Config, fold: int | None, earlier: Config | None) -> Source:

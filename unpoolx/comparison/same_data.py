@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.comparison import records
 from unpoolx.comparison.records import Record
 from unpoolx.data.fingerprints import digest, from_text
 from unpoolx.data.parallel import read_seeded
 from unpoolx.data.sets.folder import UserFolder
 from unpoolx.data.source import VOID, SegmentationSource, Source
-from unpoolx.engine import checkpoint
 from unpoolx.engine.run_folder import BEST, LAST, SPLITS
 from unpoolx.errors import UserError
 from unpoolx.files import write_json

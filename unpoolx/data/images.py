@@ -1,4 +1,4 @@
-"""Read pictures as a viewer shows them, in 8-bit RGB. `rasters` reads them at full depth."""
+"""Read pictures as a viewer shows them, in 8-bit RGB. `formats` reads them at full depth."""
 
 import struct
 import warnings

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from torch import Tensor
 
 from unpoolx import registry
-from unpoolx.data.bands import Bands
 from unpoolx.data.class_names import find_background
 from unpoolx.data.fingerprints import Fingerprint, digest, name_digest, perceptual_hash
+from unpoolx.data.formats.bands import Bands
 from unpoolx.data.parallel import in_parallel, read_seeded
 from unpoolx.errors import UserError, unknown_choice
 

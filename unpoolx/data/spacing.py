@@ -3,7 +3,8 @@
 import math
 from pathlib import Path
 
-from unpoolx.data.rasters import is_tiff, is_volume, open_volume
+from unpoolx.data.formats.nifti import is_volume, open_volume
+from unpoolx.data.formats.rasters import is_tiff
 
 Spacing = tuple[float, float, float]  # between pages, rows and columns
 

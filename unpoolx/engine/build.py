@@ -6,7 +6,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from unpoolx import data, models, registry, tasks
-from unpoolx.data.bands import RGB
+from unpoolx.data.formats.bands import RGB
 from unpoolx.engine import batch_norm
 from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.world import World

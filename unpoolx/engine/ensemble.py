@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unpoolx.data.bands import RGB
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.data.class_names import match_classes
-from unpoolx.engine import checkpoint
-from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.data.formats.bands import RGB
 from unpoolx.errors import UserError
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.models.registry import Model

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from unpoolx.engine import checkpoint
-from unpoolx.engine.batches import Draw, EvaluationBatches, derive_seed, to_device
-from unpoolx.engine.build import place
-from unpoolx.engine.held_out import (
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.held_out import (
     history_of,
     leave_out_own_training,
     leave_out_trained,
     with_training_on,
 )
+from unpoolx.engine.batches import Draw, EvaluationBatches, derive_seed, to_device
+from unpoolx.engine.build import place
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings

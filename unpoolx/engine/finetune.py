@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from unpoolx.checkpoints.checkpoint import Checkpoint, inherit
+from unpoolx.checkpoints.held_out import history_of, leave_out_trained
 from unpoolx.data.source import Source
-from unpoolx.engine.checkpoint import Checkpoint, inherit
 from unpoolx.engine.class_layers import matched_by_name
-from unpoolx.engine.held_out import history_of, leave_out_trained
 from unpoolx.errors import UserError
 from unpoolx.models.normalise import adapted_filters, reverses_bands
 from unpoolx.models.registry import Model

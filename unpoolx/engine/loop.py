@@ -9,11 +9,12 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from unpoolx.engine import batch_norm, checkpoint
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.engine import batch_norm
 from unpoolx.engine.averaging import Average
 from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
-from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Abandoned, Evaluator
 from unpoolx.engine.freezing import freeze
 from unpoolx.engine.logger import Logger, Progress, curve_values

@@ -1,19 +1,11 @@
 """What may change when a run is resumed."""
 
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from unpoolx import registry, tasks
-from unpoolx.checks import check_choice
-from unpoolx.data.augment import Augmentation
+from unpoolx.checkpoints.old_runs import defaults, flatten
 from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config
-from unpoolx.engine.interpolation import map_text
-from unpoolx.engine.optimiser import OptimiserSettings
-from unpoolx.engine.schedule import Schedule
-from unpoolx.engine.settings import TrainerSettings
 from unpoolx.errors import UserError
 
 # Keys, or whole sections, that say what the run is. The data may move, but not change.
@@ -40,34 +32,13 @@ OPERATION = (
 )
 
 
-def _flatten(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in section.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
 def _within(key: str, names: tuple[str, ...]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
-def defaults(config: Config) -> Config:
-    """By dotted key, the value in code: what a run has for a key that came after its release."""
-    check_choice("task", config["task"]["name"], tasks.NAMES)
-    parts = {kind: registry.lookup(kind, config[kind]["name"]) for kind in ("model", "data")}
-    parts |= {"trainer": TrainerSettings, "optim": OptimiserSettings, "schedule": Schedule}
-    parts["task"] = importlib.import_module(f"unpoolx.tasks.{config['task']['name']}").TASK
-    parts["augment"] = parts["task.augment"] = Augmentation
-    found = {
-        key: registry.plain_defaults(registry.keywords_of(each)) for key, each in parts.items()
-    }
-    return dict(_flatten(map_text(str, found)))  # tuples become lists
-
-
 def _changes(saved: Config, config: Config) -> Iterator[tuple[str, str]]:
-    before = defaults(saved) | dict(_flatten(saved))
-    for key, value in _flatten(config):
+    before = defaults(saved) | dict(flatten(saved))
+    for key, value in flatten(config):
         moved = (
             key == "model.pretrained" and Path(f"{before.get(key)}").name == Path(f"{value}").name
         )

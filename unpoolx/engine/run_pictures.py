@@ -4,8 +4,8 @@ import json
 import warnings
 from pathlib import Path
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.data.images import to_pil_image
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import place
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.run_folder import BEST, METRICS

@@ -9,14 +9,15 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx import ops
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.checkpoints.held_out import leave_out_own_training
 from unpoolx.data.roots import is_location
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.build import Config, build_model, build_task, merged, resolved
-from unpoolx.engine.checkpoint import Checkpoint
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
-from unpoolx.engine.held_out import leave_out_own_training
 from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer

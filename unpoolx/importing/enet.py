@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import data, models, registry
-from unpoolx.engine import checkpoint
-from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.errors import UserError
 from unpoolx.importing import torch7
 from unpoolx.importing.torch7 import Table

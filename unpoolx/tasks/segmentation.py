@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from unpoolx import registry
 from unpoolx.checks import check_choice, check_count, check_flag, check_whole
 from unpoolx.data.augment import Augmentation, resize
-from unpoolx.data.bands import as_floats, full_scale, is_rgb, shown
 from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
+from unpoolx.data.formats.bands import as_floats, full_scale, is_rgb, shown
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
 from unpoolx.data.sides import sided_classes

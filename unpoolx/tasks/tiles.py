@@ -15,7 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unpoolx.checks import check_whole
-from unpoolx.data.bands import as_floats
+from unpoolx.data.formats.bands import as_floats
 from unpoolx.errors import UserError
 from unpoolx.limits import MAX_SIDE
 from unpoolx.models.bayesian_segnet import MonteCarlo

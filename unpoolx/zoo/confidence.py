@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from unpoolx.data.bands import as_floats
+from unpoolx.data.formats.bands import as_floats
 from unpoolx.data.source import VOID
 from unpoolx.models.registry import Model
 from unpoolx.tasks.segmentation import Segmentation

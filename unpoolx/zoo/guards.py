@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from unpoolx import data
+from unpoolx.checkpoints import checkpoint
 from unpoolx.data.roots import absolute
 from unpoolx.data.sets import camvid
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.logger import is_finished
 from unpoolx.engine.resuming import OPERATION

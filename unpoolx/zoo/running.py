@@ -8,9 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.comparison import records
 from unpoolx.comparison.records import RECORD, portable
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError

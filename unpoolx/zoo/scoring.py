@@ -8,8 +8,8 @@ import torch
 from torchvision.transforms.v2.functional import to_pil_image
 
 from unpoolx import data, tasks
+from unpoolx.checkpoints import checkpoint
 from unpoolx.data.roots import is_location
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, arguments, place
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32

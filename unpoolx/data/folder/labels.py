@@ -10,7 +10,7 @@ from unpoolx.data.folder.masks import CLEAR, MAX_VALUES, PACK, Mask, Value, read
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.shapes import Shape, Size
 from unpoolx.data.folder.spec import COLOUR, REST, TRANSPARENT, UNSCORED, Masks, Spec, channels_of
-from unpoolx.data.rasters import read_page
+from unpoolx.data.formats.rasters import read_page
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 

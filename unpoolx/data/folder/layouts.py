@@ -18,7 +18,7 @@ from unpoolx.data.folder.masks import looks_like_mask
 from unpoolx.data.folder.naming import Given, Reading
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import LISTED, Images, Masks, Spec
-from unpoolx.data.rasters import read_page
+from unpoolx.data.formats.rasters import read_page
 from unpoolx.errors import UserError
 
 EXPECTED = (

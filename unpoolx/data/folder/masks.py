@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from unpoolx.data.folder.spec import BLACK, TRANSPARENT, WHITE, Key, hex_colour
-from unpoolx.data.rasters import read_page
+from unpoolx.data.formats.rasters import read_page
 from unpoolx.errors import UserError
 
 MAX_VALUES = 1024  # a file with more is a photo, or smeared, unless it numbers its objects

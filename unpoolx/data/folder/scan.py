@@ -7,16 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from unpoolx.data.bands import Look, look_at, read_joined
 from unpoolx.data.fingerprints import Fingerprint, digest, finite, name_digest, perceptual_hash
 from unpoolx.data.folder.labels import read_labels
 from unpoolx.data.folder.masks import Value
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import Rotation, Spec
+from unpoolx.data.formats.bands import Look, look_at, read_joined
+from unpoolx.data.formats.nifti import is_volume, open_volume
+from unpoolx.data.formats.page import Page
+from unpoolx.data.formats.rasters import describe, read_page
 from unpoolx.data.images import open_image, orientation, to_rgb, turn
 from unpoolx.data.parallel import in_parallel
-from unpoolx.data.rasters import Page, describe, is_volume, open_volume, read_page
 from unpoolx.errors import UserError
 
 MAX_PAGES = 100_000

@@ -14,9 +14,9 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import yaml
 
 from unpoolx.checks import check_choice
-from unpoolx.data.bands import Bands
 from unpoolx.data.folder.files import SPLITS, read_text
 from unpoolx.data.folder.report import some
+from unpoolx.data.formats.bands import Bands
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 

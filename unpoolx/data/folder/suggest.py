@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unpoolx.data.bands import choose_bands
 from unpoolx.data.class_names import BACKGROUND
 from unpoolx.data.folder import check, values
 from unpoolx.data.folder.files import fold
@@ -31,6 +30,7 @@ from unpoolx.data.folder.spec import (
     spell,
 )
 from unpoolx.data.folder.tables import FIRST_CLASS, Row, Table
+from unpoolx.data.formats.bands import choose_bands
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError, unknown_choice
 

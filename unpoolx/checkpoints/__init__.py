@@ -1,0 +1,1 @@
+"""The checkpoint format, and all that opens the stored files of earlier releases."""

@@ -1,0 +1,48 @@
+"""What run folders and comparisons of earlier releases lack, so that they can go on."""
+
+import importlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unpoolx import registry, tasks
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checks import check_choice
+from unpoolx.data.augment import Augmentation
+from unpoolx.engine.build import Config
+from unpoolx.engine.interpolation import map_text
+from unpoolx.engine.optimiser import OptimiserSettings
+from unpoolx.engine.schedule import Schedule
+from unpoolx.engine.settings import TrainerSettings
+
+
+def defaults(config: Config) -> Config:
+    """By dotted key, the value in code: what a run has for a key that came after its release."""
+    check_choice("task", config["task"]["name"], tasks.NAMES)
+    parts = {kind: registry.lookup(kind, config[kind]["name"]) for kind in ("model", "data")}
+    parts |= {"trainer": TrainerSettings, "optim": OptimiserSettings, "schedule": Schedule}
+    parts["task"] = importlib.import_module(f"unpoolx.tasks.{config['task']['name']}").TASK
+    parts["augment"] = parts["task.augment"] = Augmentation
+    found = {
+        key: registry.plain_defaults(registry.keywords_of(each)) for key, each in parts.items()
+    }
+    return dict(flatten(map_text(str, found)))  # tuples become lists
+
+
+def flatten(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def earlier_data(home: Path, section: Config, fold: int | None) -> Config | None:
+    """A table of format 1 goes on with its runs' own splits. These are their data's arguments."""
+    runs = f"*/**/{'' if fold is None else f'fold_{fold}/'}seed_*/*.pt"
+    if section["name"] != "folder" or not (file := min(home.glob(runs), default=None)):
+        return None
+    stored = checkpoint.read(file)["data"]
+    if stored["name"] != "folder" or "lists" in stored["arguments"]["run"]:  # only format 2 has it
+        return None
+    return stored["arguments"] | {"root": section["root"]}

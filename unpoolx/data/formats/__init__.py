@@ -1,0 +1,1 @@
+"""One reader for each image format, behind `rasters.read_page`."""

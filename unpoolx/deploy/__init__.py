@@ -1,1 +1,0 @@
-"""Using a trained model: prediction and export. See docs/predicting.md and deployment.md."""

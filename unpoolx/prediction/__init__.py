@@ -1,0 +1,1 @@
+"""Runs a trained model on images, stacks, maps and videos. See docs/predicting.md."""
