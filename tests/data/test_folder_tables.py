@@ -1,7 +1,8 @@
 import pytest
 
 from unpoolx.data.folder.files import walk
-from unpoolx.data.folder.tables import Row, find_table, read_table
+from unpoolx.data.folder.table_rows import Row
+from unpoolx.data.folder.tables import find_table, read_table
 from unpoolx.errors import UserError
 
 NAMES = ["sky", "café table", "zone 2"]

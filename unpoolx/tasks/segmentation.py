@@ -1,4 +1,4 @@
-"""Semantic segmentation: a class for every pixel."""
+"""Semantic segmentation, a class for every pixel: its training samples and its loss."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -6,15 +6,14 @@ from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
-import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
 from unpoolx import registry
-from unpoolx.checks import check_choice, check_count, check_flag, check_whole
+from unpoolx.checks import check_choice, check_count
 from unpoolx.data.augment import Augmentation, resize
 from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
-from unpoolx.data.formats.bands import as_floats, full_scale, is_rgb, shown
+from unpoolx.data.formats.bands import as_floats, full_scale, is_rgb
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
 from unpoolx.data.sides import sided_classes
@@ -26,37 +25,24 @@ from unpoolx.models.adapter import heads
 from unpoolx.models.bounds import bounded, bounds_of
 from unpoolx.models.modes import evaluating
 from unpoolx.models.normalise import BandStatistics, black_and_white
-from unpoolx.models.registry import Model
-from unpoolx.settings import parse, require, require_size
-from unpoolx.tasks.boundary import LowerBound, boundary_f1
+from unpoolx.settings import parse, require
 from unpoolx.tasks.class_weights import class_weights
 from unpoolx.tasks.confusion import (
     FOREGROUND_DICE,
-    MEANS,
     OVERALL,
-    by_class,
-    class_counts,
-    confusion_matrix,
-    confusion_scores,
-    score_table,
 )
 from unpoolx.tasks.erasure import erased_classes
 from unpoolx.tasks.losses import Choice, Loss, loss_terms
-from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise, panel
 from unpoolx.tasks.rehearsal import blaming, require_logits, some_sizes
-from unpoolx.tasks.task import EACH, Scores, Task, Tensors
-from unpoolx.tasks.tiles import FLIPS, MIN_TILE, TiledModel, Tiling
+from unpoolx.tasks.segmentation_scoring import SegmentationScoring
+from unpoolx.tasks.task import Tensors
 
-MAX_LISTED_SIZES = 3
 HEAD_WEIGHTS = {"out": 1, "aux": 0.5}  # as in torchvision's reference training
 RECORDED_WITH_BLACK = ("camvid", "crackforest", "drosophila_vnc")  # each has images of one size
 
 
-class Segmentation(Task):
+class Segmentation(SegmentationScoring):
     """The arguments are explained in ``configs/task/segmentation.yaml``."""
-
-    higher_is_better = True
-    source: SegmentationSource
 
     def __init__(
         self,
@@ -77,33 +63,20 @@ class Segmentation(Task):
         loss_weights: list[float] | None = None,
         flips: str = "none",
     ) -> None:
-        super().__init__(source)
-        require_size("task.size", size)
+        super().__init__(source, size, monitor, boundary_f1, samples, tile, flips)
         require("task.enet_constant", enet_constant, above=1)
         check_choice("task.loss_mean", loss_mean, ("pixels", "weights", "images"))
-        if not str(monitor).startswith(tuple(f"{key}/" for key in MEANS)):
-            check_choice("task.monitor", monitor, (*OVERALL, *(f"{key}/CLASS" for key in MEANS)))
-        check_choice("task.flips", flips, FLIPS)
-        check_flag("task.boundary_f1", boundary_f1)
         check_count("task.label_stride", label_stride)
         check_count("task.crop_size", crop_size)
-        check_whole("task.tile", tile, MIN_TILE)
         if crops is not None:
             check_choice("task.crops", crops, KINDS)
-        if samples not in (None, 0):
-            check_count("task.samples", samples)
-        self.tiling = Tiling(tile, tile // 8)
-        self.label_stride, self.samples, self.flips = label_stride, samples, flips
+        self.label_stride, self.loss_mean = label_stride, loss_mean
         self.crop_kind, self.crop_size = crops, crop_size
         self.crops: ObjectCrops | None = None
         self.levels: tuple[Tensor, Tensor] | None = None
-        self.bounds: Tensor | None = None
-        self.size, self.loss_mean, self.monitor = size, loss_mean, monitor
         self.weighting, self.enet_constant = class_weights, enet_constant
-        self.scores_boundaries = boundary_f1
         self.augment = parse(Augmentation, "augment", augment or {})
         self.crops_at_random = self.augment.crop is not None
-        self.num_classes = len(source.class_names)
         self.weights = torch.ones(self.num_classes)
         self.loss, self.loss_weights = loss, loss_weights
         self.terms = [Loss("cross_entropy", self.weights)]  # evaluation needs no user's loss
@@ -268,13 +241,6 @@ class Segmentation(Task):
         image, mask = self.augment(bounded(image, self.bounds), mask, self.levels)
         return {"image": image, "mask": mask}
 
-    def evaluation_sample(self, split: str, index: int) -> Tensors:
-        images = self.source.split(split)
-        image = images.image(index)
-        if self.size is not None:
-            image = resized(image, self.size)
-        return {"image": image, "mask": images.mask(index)}
-
     def collate(self, samples: list[Tensors]) -> Tensors:
         sizes = {sample["mask"].shape for sample in samples}
         if len(sizes) > 1:  # only in training: evaluation batches hold one size
@@ -330,95 +296,6 @@ class Segmentation(Task):
                     f"size for each of its num_classes, not {list(logits.shape)}."
                 )
         return outputs
-
-    def predict(self, model: nn.Module, batch: Tensors) -> tuple[Tensor, Tensor | None]:
-        """Class indices and, from a model that samples, their uncertainty, at the masks' size.
-
-        Both are bytes. The model is given no more pixels at once than a tile has.
-        """
-        images, size = batch["image"], batch["mask"].shape[-2:]
-        tiled = TiledModel(cast(Model, model), self.tiling, self.samples, flips=self.flips)
-        at_once = self.tiling.size**2 // max(images[0, 0].numel(), size.numel())
-        if at_once:
-            parts = [tiled.segment_whole(as_floats(part), size) for part in images.split(at_once)]
-        else:
-            parts = [tiled.segment(image, size)[None] for image in images]
-        planes = torch.cat(parts)
-        return planes[:, 0], planes[:, 1] if tiled.is_sampling else None
-
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
-        truth, (prediction, _) = batch["mask"], self.predict(model, batch)
-        tallies = {
-            "confusion": confusion_matrix(truth, prediction, self.num_classes),
-            "size {}x{}".format(*truth.shape[-2:]): torch.tensor(len(truth)),
-        }
-        if self.scores_images:
-            pairs = zip(truth, prediction, strict=True)
-            counts = [class_counts(confusion_matrix(*pair, self.num_classes)) for pair in pairs]
-            tallies[f"{EACH}counts"] = torch.stack(counts)
-        if self.scores_boundaries:
-            pairs = zip(truth.cpu(), prediction.cpu(), strict=True)
-            each = [boundary_f1(*pair, self.num_classes) for pair in pairs]
-            found = [score for score in each if score is not None]
-            bounds = sum(isinstance(score, LowerBound) for score in found)
-            tallies["boundary"] = torch.tensor([sum(found), len(found), bounds], dtype=torch.double)
-            if self.scores_images:
-                values = [torch.nan if score is None else score for score in each]
-                tallies[f"{EACH}boundary_f1"] = torch.tensor(values, dtype=torch.double)
-        return tallies
-
-    def scores(self, tallies: Tensors) -> Scores:
-        names, background = self.source.class_names, self.source.background_class
-        scores = confusion_scores(tallies["confusion"], names, background)
-        scores["confusion"] = tallies["confusion"].tolist()
-        if self.monitor in (each := by_class(scores)):
-            scores[self.monitor] = each[self.monitor] or 0.0
-        if self.flips != "none":
-            scores["flips"] = self.flips
-        if "boundary" in tallies and tallies["boundary"][1] > 0:
-            total, images, bounds = tallies["boundary"].tolist()
-            scores |= {"boundary_f1": total / images, "boundary_f1_bounds": int(bounds)}
-        sizes = sorted(key.removeprefix("size ") for key in tallies if key.startswith("size "))
-        resolution = ", ".join(sizes) if len(sizes) <= MAX_LISTED_SIZES else "their own sizes"
-        if self.size is not None:
-            resolution += " (the model saw {}x{})".format(*self.size)
-        return scores | {"resolution": resolution}
-
-    def report(self, scores: Scores) -> str:
-        return score_table(scores)
-
-    def excerpt(self, sample: Tensors) -> Tensors:
-        image, mask = sample["image"], sample["mask"][None]
-        if self.size is None and mask.numel() > self.tiling.size**2:
-            # The middle, at its own scale: the model has learnt no other.
-            window = [min(side, self.tiling.size, 2 * MAX_TILE_SIDE) for side in mask.shape[1:]]
-            image, mask = (TF.center_crop(part, window).clone() for part in (image, mask))
-        elif self.size is not None and max(mask.shape) > 2 * MAX_TILE_SIDE:
-            stride = -(-max(mask.shape) // MAX_TILE_SIDE)
-            mask = mask[:, stride // 2 :: stride, stride // 2 :: stride].clone()
-        return {"image": image, "mask": mask[0]}
-
-    def pictures(self, model: nn.Module, batch: Tensors) -> Tensors:
-        image, truth = self.references(batch).values()
-        each = [
-            self.predict(model, {name: part[k : k + 1] for name, part in batch.items()})
-            for k in range(len(image))
-        ]
-        prediction = colourise(torch.cat([one for one, _ in each]), self.source.class_colours)
-        pictures = {"image_truth_prediction": panel(image, truth, prediction)}
-        if spreads := [spread for _, spread in each if spread is not None]:
-            certainty = 255 - torch.stack(spreads)  # black is least certain
-            pictures["image_prediction_uncertainty"] = panel(image, prediction, certainty)
-        return pictures
-
-    def references(self, batch: Tensors) -> Tensors:
-        images = bounded(batch["image"].cpu(), self.bounds)
-        image = torch.stack([shown(each, self.source.bands) for each in images])
-        image = TF.resize(image, list(batch["mask"].shape[-2:]))
-        return {"image": image, "truth": colourise(batch["mask"], self.source.class_colours)}
-
-    def outputs(self, model: nn.Module, batch: Tensors) -> Tensor:
-        return colourise(self.predict(model, batch)[0], self.source.class_colours)
 
 
 def _scored_images(masks: Tensor) -> Tensor:

@@ -1,9 +1,7 @@
-"""Suggests a spec's classes, or fits those that it has to masks that are saved in another way."""
+"""Suggests a spec's classes, from the masks' values and the class table."""
 
 import colorsys
-import json
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,15 +24,15 @@ from unpoolx.data.folder.spec import (
     Key,
     Spec,
     hex_colour,
-    is_value,
     spell,
 )
-from unpoolx.data.folder.tables import FIRST_CLASS, Row, Table
+from unpoolx.data.folder.table_rows import FIRST_CLASS, Row
+from unpoolx.data.folder.table_values import VOID_VALUES, TableValues
+from unpoolx.data.folder.tables import Table
 from unpoolx.data.formats.bands import choose_bands
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError, unknown_choice
 
-VOID_VALUES = {-1, 255, 65535}  # by convention, when they stand beside class numbers
 _VOID_NAME = re.compile(r"_*(void|unlabell?ed|ignored?|don'?t[ _]?care)_*", re.I)
 
 
@@ -78,15 +76,6 @@ class Suggester:
         check.check_values(spec, samples, self._hint(), report)
         return samples
 
-    def read_again(self, pairs: list[Pair]) -> list[Sample]:
-        """Likewise with a stored run's classes."""
-        self.how.alpha = self.keys.encoding == "alpha"  # these masks may be saved otherwise
-        samples = self._scan(pairs, None, try_alpha=True)
-        self._stored_classes()
-        hint = f"The checkpoint knows only the classes {some(self.spec.names, 8)}."
-        check.check_values(self.spec, samples, hint, self.report)
-        return samples
-
     def _scan(self, pairs: list[Pair], rotation: Any, try_alpha: bool) -> list[Sample]:
         spec, trial = self.spec, Report()
         if self.binary and self.how.format in ("per_class", "channels"):
@@ -124,8 +113,11 @@ class Suggester:
         if self.binary:
             names = ["background", *([row.name for row in rows] or ["object"])]
             self._number([Row(names[-2], 0, BLACK), Row(names[-1])])
+        elif self.table:
+            matcher = TableValues(self.origin, self.ignored, self.report)
+            self._number(matcher.rows_of(self.table, seen))
         else:
-            self._number(self._rows_of_table(self.table, seen) if self.table else self._rows(seen))
+            self._number(self._rows(seen))
         self._extend(seen)
         if not self.how.snap:  # their files have been named
             self.spec.ignore += strays - {*self.spec.lookup()}
@@ -142,23 +134,6 @@ class Suggester:
             self._adopt_palette()
         else:
             self._match_labels()
-        self._ignore_more()
-
-    def _stored_classes(self) -> None:
-        """Those of a run. The table, if any, is another than the one that they were made from."""
-        spec, lookup, count = self.spec, self.spec.lookup(), len(self.spec.classes)
-        if self.how.format != "raster":
-            self._match_labels()
-        elif self.table:
-            self._match_table()
-        else:
-            value_of = {index: key for key, index in lookup.items() if isinstance(key, int)}
-            seen = self._read({key: value_of.get(k, -1) for key, k in lookup.items()}, count)
-            if count == 2 and REST not in lookup and self.binary:
-                spec.classes[0].values, spec.classes[1].values, spec.ignore = [0, BLACK], [REST], []
-            elif count == 2 and REST not in lookup:
-                seen -= self._strays({*lookup}, {*spec.ignore}, count)
-            self._extend(seen)
         self._ignore_more()
 
     def _hint(self) -> str:
@@ -224,84 +199,6 @@ class Suggester:
             return [rows[0]._replace(name="background"), rows[1]._replace(name="object")]
         return rows
 
-    def _rows_of_table(self, table: Table, seen: set[Key]) -> list[Row]:
-        """Each with the value or colour that the masks use for it."""
-        rows, scored = table.rows, seen - self.ignored
-        colours = sorted(key for key in scored if isinstance(key, str))
-        others = sorted({*colours}.difference(row.colour for row in rows))
-        if rows[0].colour and 2 * len(others) > len(colours) > 2:  # a tool's display colours
-            raise UserError(
-                f"The colours in {table.origin} are not those of the masks, which have "
-                f"{some(map(spell, others))}. Put the masks' colours in the table, or set "
-                "data.classes=false to make a class of each colour."
-            )
-        if table.above and len(table.above) + len(rows) == len(scored - VOID_VALUES):
-            rows = [*map(Row, table.above), *rows]  # that was no header
-        if len(rows) == 1 and len(scored) == 2 and seen & {0, BLACK}:  # it names only the object
-            value = None if rows[0].value is None else 0
-            rows = [Row("background", value, rows[0].colour and BLACK), *rows]
-        numbers = sorted(key for key in seen if isinstance(key, int))
-        greys, ids = {row.grey for row in rows}, {*numbers} - VOID_VALUES - self.ignored - {0}
-        if rows[0].value is None and ids & greys and (None not in greys or ids <= greys):
-            ground = [Row("background", 0, BLACK)] if 0 in scored - greys else []
-            rows = ground + [row._replace(value=row.grey) for row in rows]
-        elif numbers and rows[0].value is None:
-            chosen = self._values_in_order([row.name for row in rows], numbers)
-            rows = [row._replace(value=value) for row, value in zip(rows, chosen, strict=True)]
-        if len(rows) == 2 == len(colours) and colours[0] == BLACK and rows[0].colour is None:
-            rows = [row._replace(colour=colour) for row, colour in zip(rows, colours, strict=True)]
-        if rows is not table.rows and not any(row.keys for row in table.rows):
-            self._require_background_first(rows)
-        return rows
-
-    def _require_background_first(self, rows: list[Row]) -> None:
-        """Of two names alone, a background in second place may be white or may be black."""
-        if len(rows) != 2 or not BACKGROUND.fullmatch(rows[1].name) or rows[1].value == 1:
-            return
-        key = "colour" if rows[0].value is None else "value"
-        names = [json.dumps(row.name, ensure_ascii=False) for row in rows]
-        marks = [json.dumps(getattr(row, key)) for row in rows]
-        choices = []
-        for low, high in marks, marks[::-1]:
-            listed = f"[{{name:{names[0]},{key}:{low}}},{{name:{names[1]},{key}:{high}}}]"
-            choices.append(f"\n- If it is {high}, set data.classes={shlex.quote(listed)}")
-        raise UserError(f"{self.origin} does not say what '{rows[1].name}' is.{''.join(choices)}")
-
-    def _values_in_order(self, names: list[str], numbers: list[int]) -> Sequence[int]:
-        """Row N is value N if that fits. Else, with a value for each, they pair in rising order."""
-        count, scored = len(names), [number for number in numbers if number not in self.ignored]
-        ids, drops_zero = [n for n in scored if n not in VOID_VALUES], 0 in self.ignored
-        top, chosen = max({*numbers} - VOID_VALUES, default=0), [*range(count)]
-        if count == 2 == len(scored) or max(ids, default=0) >= count:
-            chosen = [*range(1, count + 1)] if drops_zero and top == count else chosen
-            chosen = next((each for each in (scored, ids, numbers) if len(each) == count), chosen)
-        is_fastai = self.origin.lower().endswith("codes.txt") and not drops_zero
-        if is_fastai or FIRST_CLASS.fullmatch(names[0]) or chosen[0] != 0:
-            return chosen
-        quoted = [json.dumps(name, ensure_ascii=False) for name in names]
-        rows = (f"{{name:{name},value:{k}}}" for name, k in zip(quoted, chosen, strict=True))
-        setting = "data.classes=" + shlex.quote(f"[{','.join(rows)}]")
-        if top == count == chosen[-1]:
-            cause = f"or stand for the values {some(chosen)} in order, as in '{names[-1]},{top}'"
-        elif max(top, chosen[-1]) >= count:
-            return chosen
-        elif drops_zero:
-            cause = f"and ignoring 0 would drop '{names[0]}'"
-            setting = f"data.ignore={_as_list(names[:1])}"
-        elif 0 not in numbers:
-            cause = "and no mask holds 0"
-        elif top == count - 1:
-            return chosen
-        else:
-            cause = f"and no mask has the last, '{names[-1]}'"
-            if VOID_VALUES & {*numbers}:  # with that for 'no label', 0 is hardly unnamed
-                self.report.note(f"Warning: '{names[0]}' is value 0, {cause}. {_from_one(names)}")
-                return chosen
-        raise UserError(
-            f"The names in {self.origin} may count from 1, {cause}.\n- {_from_one(names)}\n"
-            f"- If it is value 0, set {setting}"
-        )
-
     def _labels(self) -> dict[str, str]:
         """Each label of the shapes or masks, and the name of its class."""
         tables = {id(sample.pair.names): sample.pair.names for sample in self.samples}
@@ -353,21 +250,6 @@ class Suggester:
                 self.spec.assign(label, index)
         if any(value.label == UNSCORED for value in values.values_in(self.samples)):
             self.spec.assign(UNSCORED, VOID)
-
-    def _match_table(self) -> None:
-        """Read the masks by their own table, and give its classes the ids of their namesakes."""
-        local, self.how.encoding = Spec(masks=self.how), {}
-        keys = Keys(ignore=[*self.ignored] or None, encoding=self.keys.encoding)
-        Suggester(local, self.table, keys, self.report, self.samples)._new_classes()
-        indices = [self._index_named(name) for name in local.names]
-        names = [key for key in self.spec.ignore if not is_value(key) and key not in local.ignore]
-        self.spec.ignore = local.ignore + names
-        for each in self.spec.classes:
-            each.values = []
-        for each, index in zip(local.classes, indices, strict=True):
-            for key in each.values if index is not None else ():
-                self.spec.assign(key, index or 0)
-        self.report.note(f"{self.origin} is not the run's table: classes are matched by name.")
 
     def _index_named(self, name: str) -> int | None:
         named = {key: VOID for key in self.spec.ignore if isinstance(key, str)}
@@ -455,13 +337,3 @@ def _distinct_colour(index: int) -> str:
     """Hues a golden angle apart, so that neighbouring ids never look alike."""
     hue, brightness = (0.6 + index * 0.381966) % 1, (0.95, 0.95, 0.7)[index % 3]
     return hex_colour([round(255 * c) for c in colorsys.hsv_to_rgb(hue, 0.8, brightness)])
-
-
-def _from_one(names: list[str]) -> str:
-    listed = _as_list(["unlabelled", *names])
-    return f"If '{names[0]}' is value 1, set data.classes={listed} data.ignore=[0]"
-
-
-def _as_list(names: list[str]) -> str:
-    quoted = (name if re.fullmatch(r"[^\W\d][\w -]*", name) else f'"{name}"' for name in names)
-    return shlex.quote(f"[{','.join(quoted)}]")

@@ -9,7 +9,7 @@ from typing import Any
 
 from unpoolx.data.class_names import named_background
 from unpoolx.data.fingerprints import Fingerprint, as_text, from_text
-from unpoolx.data.folder import check, groups, layouts, records, suggest, tables
+from unpoolx.data.folder import check, groups, layouts, records, refit, suggest, tables
 from unpoolx.data.folder.dataset import FolderSplit
 from unpoolx.data.folder.files import SPLITS, Tree, walk
 from unpoolx.data.folder.keys import Keys, existing_folder, relative_pattern
@@ -160,7 +160,7 @@ class UserFolder(SegmentationSource):
         problems = [each for each in self.report.problems if each.split in splits]
         spec, report = deepcopy(self.spec), Report(problems, list(self.report.notes))
         pairs = [pair for split in splits for pair in self.pairs[split]]
-        samples = suggest.Suggester(spec, self.table, self.keys, report).read_again(pairs)
+        samples = refit.Refitter(spec, self.table, self.keys, report).read_again(pairs)
         report.stop_on_problems()
         changed = spec.describe_classes() if spec.lookup() != self.spec.lookup() else []
         self._print(report.notes + changed)
