@@ -150,7 +150,7 @@ class Suggester:
             "row (background too needs one), or give each row its value, as in 'road,7'."
         )
         if not FIRST_CLASS.fullmatch(rows[0].name):
-            text += f" {_from_one([row.name for row in rows])}."
+            text += f" {from_one([row.name for row in rows])}."
         return text + " If the values number objects, set data.encoding=binary." * (len(rows) <= 2)
 
     def _read(self, known: values.Known, count: int, report: Report | None = None) -> set[Key]:
@@ -293,7 +293,7 @@ class Suggester:
                 too_dark = 0 < (row.grey or 0) < SMALL_ID  # to tell from black in a picture
                 spec.classes.append(Class(row.name, [], None if too_dark else row.colour))
             if sounds_void and index != VOID:
-                text = f"To leave it out, set data.ignore={_as_list([row.name])}."
+                text = f"To leave it out, set data.ignore={as_list([row.name])}."
                 self.report.note(f"'{row.name}' is scored like any other class. {text}")
             for key in row.keys or [REST] * self.binary:
                 owner, first = owners.setdefault(key, (row.name, index))

@@ -89,7 +89,7 @@ class TableValues:
             return chosen
         elif drops_zero:
             cause = f"and ignoring 0 would drop '{names[0]}'"
-            setting = f"data.ignore={_as_list(names[:1])}"
+            setting = f"data.ignore={as_list(names[:1])}"
         elif 0 not in numbers:
             cause = "and no mask holds 0"
         elif top == count - 1:
@@ -97,10 +97,10 @@ class TableValues:
         else:
             cause = f"and no mask has the last, '{names[-1]}'"
             if VOID_VALUES & {*numbers}:  # with that for 'no label', 0 is hardly unnamed
-                self.report.note(f"Warning: '{names[0]}' is value 0, {cause}. {_from_one(names)}")
+                self.report.note(f"Warning: '{names[0]}' is value 0, {cause}. {from_one(names)}")
                 return chosen
         raise UserError(
-            f"The names in {self.origin} may count from 1, {cause}.\n- {_from_one(names)}\n"
+            f"The names in {self.origin} may count from 1, {cause}.\n- {from_one(names)}\n"
             f"- If it is value 0, set {setting}"
         )
 
