@@ -18,6 +18,7 @@ run_dir: null # default: a new folder under runs/
 resume: null # a run folder to continue
 init: null # a checkpoint, or the name of shipped weights, to fine-tune from
 first_stage: null # changes to this config; that run comes first, and this one starts from its weights
+recipe: null # filled in with the full name of experiment=
 note: null # printed when the run starts
 
 hydra:

@@ -36,7 +36,7 @@ def start(options: argparse.Namespace, scratch: Path) -> Row:
     """The first build for SegNet, and `predict` on one image, in units of importing torch."""
     Image.radial_gradient("L").resize((480, 360)).convert("RGB").save(scratch / "photo.png")
     paths = [f"input={scratch / 'photo.png'}", f"out={scratch / 'masks'}"]
-    predict = python(*UNPOOLX, "predict", "checkpoint=enet_camvid", "device=cpu", *paths)
+    predict = python(*UNPOOLX, "predict", "checkpoint=own_enet_camvid", "device=cpu", *paths)
     seconds = in_turns({"import torch": python(*IMPORT_TORCH), "predict": predict}, 5)
     keys = ["model=segnet", "trainer.device=cpu", "trainer.max_steps=1", "data.val_images=8"]
     keys += ["trainer.batch_norm_batches=1"]
@@ -90,7 +90,7 @@ def loop(options: argparse.Namespace, scratch: Path) -> Row:
 
 def subnormals(options: argparse.Namespace, scratch: Path) -> Row:
     """Seconds a step of the shipped ENet as it is, and with every fifth filter at 1e-40."""
-    saved = checkpoint.read("enet_camvid")
+    saved = checkpoint.read("own_enet_camvid")
     weights = saved["weights"] = {
         name: each.float() if each.is_floating_point() else each
         for name, each in saved["weights"].items()

@@ -1,7 +1,7 @@
 """Scores and times an exported ENet in ONNX Runtime, OpenVINO and ncnn, beside stock PyTorch.
 
     pip install onnx onnxruntime onnxscript openvino ncnn pnnx
-    python scripts/benchmark_export.py enet_camvid --out results/export.json
+    python scripts/benchmark_export.py own_enet_camvid --out results/export.json
 
 The checkpoint must be an ENet of the default shape, trained on CamVid.
 """

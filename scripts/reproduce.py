@@ -22,7 +22,7 @@ def record(run: RowRun) -> None:
     places = {"results/runs": [run.result, *pictures], "weights": run.weights}
     for place, files in places.items():
         for file in files:
-            with replacing(ROOT / place / file.name) as copy:
+            with replacing(ROOT / place / file.name.replace(run.stem, run.name, 1)) as copy:
                 copy.write(file.read_bytes())
     if run.row.compares and run.row.score not in ERRORS:
         record_runs(run)

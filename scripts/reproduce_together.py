@@ -17,7 +17,6 @@ from typing import Any
 
 from reproduce import record
 
-from unpoolx.checks import check_choice
 from unpoolx.commands import reproduce
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import single_runs
@@ -26,7 +25,6 @@ from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.zoo import circumstances, guards
-from unpoolx.zoo.rows import ROWS
 from unpoolx.zoo.running import RowRun
 
 
@@ -119,12 +117,10 @@ def main() -> None:
     options = parser.parse_intermixed_args()
     keys = dict(word.split("=", 1) for word in options.words if "=" in word)
     home = Path(keys.pop("run_dir", "runs")).absolute()
-    runs = [RowRun(word, home / word) for word in options.words if "=" not in word]
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     pool = Pool(options.jobs, home / "logs")
     try:
-        for run in runs:
-            check_choice("row", run.name, ROWS)
+        runs = [RowRun.under(home, word) for word in options.words if "=" not in word]
         rows = [(run, _keys_of(run, keys)) for run in runs]
         plans = [pool.submit(f"{row[0].name}.plan", _prepare, *row) for row in rows]
         work = [(*row, plan.result()) for row, plan in zip(rows, plans, strict=True)]

@@ -118,7 +118,7 @@ def test_decoders_are_compared(tiny, tmp_path):
     assert [row["costs"]["passed_bytes"] > 0 for row in rows] == [True, False]
 
 
-@pytest.mark.parametrize("weights", ["enet_camvid", "segnet_basic_camvid"])
+@pytest.mark.parametrize("weights", ["own_enet_camvid", "own_segnet_basic_camvid"])
 @pytest.mark.parametrize("tile", [1536, 256])
 def test_shipped_weights_predict_as_on_the_cpu(tmp_path, weights, tile):
     noise = torch.randint(256, (12, 16, 3), dtype=torch.uint8).numpy()

@@ -113,7 +113,7 @@ def test_a_bare_run_is_offline(choice):
 def test_a_recipe_is_what_its_name_says_and_is_documented(choice):
     name, config = choice.partition("=")[2], composed(choice)
     if name not in FOR_ANY_NETWORK:
-        assert name.removeprefix("own_").startswith(config.model.name)
+        assert name.removeprefix("own_").removeprefix("paper_").startswith(config.model.name)
     if name not in FOR_ANY_DATA:
         assert f"_{config.data.name}" in name
     root = Path(__file__).parents[1]
@@ -164,7 +164,7 @@ def test_the_generators_sgd_recipes_have_the_authors_loss_and_stable_biases(
 
 
 def test_enets_two_stages_are_one_command(tmp_path):
-    recipe = ["experiment=enet_camvid", "data=scenes", "optim.lr=1e-6", "schedule.factor=1"]
+    recipe = ["experiment=paper_enet_camvid", "data=scenes", "optim.lr=1e-6", "schedule.factor=1"]
     run_command("train", [*recipe, *TINY_RUN, "model.width=0.25", f"run_dir={tmp_path}"])
     first, second = (
         checkpoint.read(run / "last.pt") for run in (tmp_path / "first_stage", tmp_path)

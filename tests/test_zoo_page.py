@@ -36,18 +36,20 @@ def test_the_tables_follow_the_records(zoo_page, tmp_path, monkeypatch):
     def names(block):
         return re.findall(r"\| `(\w+)`", zoo_page.BLOCKS[block]())
 
-    result = read_result("enet_camvid")
+    result = read_result("own_enet_camvid")
     monkeypatch.setattr(records, "FOLDER", tmp_path)
-    (tmp_path / "enet_camvid.json").write_text(json.dumps(result))
-    assert names("headline") == ["enet_camvid"]
+    (tmp_path / "own_enet_camvid.json").write_text(json.dumps(result))
+    assert names("headline") == ["own_enet_camvid"]
     unrun = "| ENet | **the paper's** | none | `paper_enet_camvid` | not run | not run (68.3) |"
     assert unrun in zoo_page.BLOCKS["camvid"]()
 
     row = ZooRow("camvid", "SegNet", "", pretraining="ImageNet", samples=True)
-    monkeypatch.setitem(ROWS, "segnet_camvid", row)
+    monkeypatch.setitem(ROWS, "own_segnet_camvid", row)
     result["weight_averaging"] = result["scores"] | {"miou": 0.25}
-    (tmp_path / "segnet_camvid.json").write_text(json.dumps(result))
-    averaged = "| SegNet, weight averaging | ours | **ImageNet** | `segnet_camvid` | 76.4 | 25.0 |"
+    (tmp_path / "own_segnet_camvid.json").write_text(json.dumps(result))
+    averaged = (
+        "| SegNet, weight averaging | ours | **ImageNet** | `own_segnet_camvid` | 76.4 | 25.0 |"
+    )
     assert averaged in zoo_page.BLOCKS["headline"]()
 
 

@@ -1,9 +1,9 @@
 # @package _global_
 # DeconvNet as the SegNet paper's SUN RGB-D benchmark trains it. Not run in full.
-# Differs in its weights and solver as deconvnet_camvid does, and in its data as segnet_sunrgbd
+# Differs in its weights and solver as paper_deconvnet_camvid does, and in its data as segnet_sunrgbd
 # does.
 defaults:
-  - deconvnet_camvid
+  - paper_deconvnet_camvid
   - _self_
   - override /data: sunrgbd
 

@@ -1,9 +1,9 @@
 # @package _global_
 # ENet on Cityscapes at half its size, in the authors' two stages. Not run in full.
-# Differs as enet_camvid does. Their code scores at the reduced size and this at 1024x2048, and
+# Differs as paper_enet_camvid does. Their code scores at the reduced size and this at 1024x2048, and
 # their 58.3 is on the test set, where this scores val.
 defaults:
-  - enet_camvid
+  - paper_enet_camvid
   - _self_
   - override /data: cityscapes
 

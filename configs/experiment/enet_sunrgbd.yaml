@@ -1,9 +1,9 @@
 # @package _global_
 # ENet on SUN RGB-D, without depth, in the authors' two stages. Not run in full.
-# Differs as enet_camvid does. Their loader keeps the proportions, crops the centre and scores that;
+# Differs as paper_enet_camvid does. Their loader keeps the proportions, crops the centre and scores that;
 # this stretches the whole image, scores at full size, and holds out a tenth of the training images.
 defaults:
-  - enet_camvid
+  - paper_enet_camvid
   - _self_
   - override /data: sunrgbd
 

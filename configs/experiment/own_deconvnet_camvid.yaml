@@ -1,5 +1,5 @@
 # @package _global_
-# As own_segnet_camvid, with the narrow fc6 and fc7 of deconvnet_camvid. It trains and scores at one
+# As own_segnet_camvid, with the narrow fc6 and fc7 of paper_deconvnet_camvid. It trains and scores at one
 # size, since the number of fc6's windows that cover a position depends on it.
 defaults:
   - own_segnet_camvid

@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for the paper's ENet. Unlike enet_camvid it has AdamW with a warm-up and cosine decay,
+# Our recipe for the paper's ENet. Unlike paper_enet_camvid it has AdamW with a warm-up and cosine decay,
 # other class weights, and crops with zoom, flips and colour changes (the test set has dusk). It keeps
 # the two stages, as the encoder learns much sooner alone than through the thin decoder; the second
 # sees larger crops, nearer to the size of scoring.

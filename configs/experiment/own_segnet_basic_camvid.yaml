@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for the paper's SegNet-Basic. Unlike segnet_basic_camvid it has SOAP, which trains 7x7
+# Our recipe for the paper's SegNet-Basic. Unlike paper_segnet_basic_camvid it has SOAP, which trains 7x7
 # kernels far sooner than AdamW, with a warm-up and cosine decay; softer class weights; and crops with
 # zoom, flips and colour changes (the test set has dusk). A first stage on smaller images saves time.
 defaults:

@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for the paper's SegNet, from VGG-16, on a small share of the pixels that segnet_camvid sees.
+# Our recipe for the paper's SegNet, from VGG-16, on a small share of the pixels that paper_segnet_camvid sees.
 # The network starts by handing VGG's features to its classifier, and the Lovász loss makes rare
 # classes count early. SOAP would be slow on layers this wide. The rest is own_segnet_basic_camvid's.
 defaults:

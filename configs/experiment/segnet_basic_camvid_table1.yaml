@@ -5,7 +5,7 @@
 # second the shipped solver's; the input has the shipped files' response normalisation, where the
 # paper speaks of local contrast; the other rows are rebuilt from the paper, as the authors shipped none.
 defaults:
-  - segnet_basic_camvid
+  - paper_segnet_basic_camvid
   - _self_
 
 model:

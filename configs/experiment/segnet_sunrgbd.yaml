@@ -1,9 +1,9 @@
 # @package _global_
 # The SegNet paper's SUN RGB-D benchmark. Not run in full.
-# Differs as segnet_camvid does. A tenth of the training images are held out (data.val_every),
+# Differs as paper_segnet_camvid does. A tenth of the training images are held out (data.val_every),
 # scores are at each label's own size, and the authors have a 38th output, for unlabelled pixels.
 defaults:
-  - segnet_camvid
+  - paper_segnet_camvid
   - _self_
   - override /data: sunrgbd
 

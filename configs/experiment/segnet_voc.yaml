@@ -1,10 +1,10 @@
 # @package _global_
 # SegNet on VOC 2012, the baseline of the Bayesian SegNet paper. The authors' model takes 224x224.
 # They shipped no solver for it, so this is their CamVid one, run for longer. Not run in full.
-# Differs as segnet_camvid does. The class weights are our choice, and their 59.1 is on VOC's test
+# Differs as paper_segnet_camvid does. The class weights are our choice, and their 59.1 is on VOC's test
 # set, where this scores val.
 defaults:
-  - segnet_camvid
+  - paper_segnet_camvid
   - _self_
   - override /data: voc
 

@@ -193,7 +193,7 @@ def test_a_users_own_set_is_held_to_the_same_rule(tmp_path, own_parts, refusal):
     assert "val split are training images" in refusal("compare", *keys)
 
 
-@pytest.mark.parametrize("name", ["enet_camvid", "segnet_basic_camvid"])
+@pytest.mark.parametrize("name", ["own_enet_camvid", "own_segnet_basic_camvid"])
 def test_shipped_weights_know_camvids_training_images(real_data, name):
     camvid = data.create("camvid", root=str(real_data / "camvid_original"))
     (entry,) = held_out.history_of(unpoolx.load(name))

@@ -80,7 +80,7 @@ def test_without_a_row_all_are_listed(capsys):
     run_command("reproduce", [])
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
     assert set(ROWS) <= set(lines)
-    assert lines["enet_camvid"][1:] == [
+    assert lines["own_enet_camvid"][1:] == [
         "ours",
         "camvid",
         "mIoU",
@@ -282,7 +282,7 @@ def test_a_resumed_row_names_each_commit_and_torch_that_trained_it(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("enet_camvd", "Did you mean 'enet_camvid'"),
+        ("own_enet_camvd", "Did you mean 'own_enet_camvid'"),
         ("one other", "Name one row"),
         ("one trainer.max_steps=2", "use unpoolx train"),
         ("one init=enet_camvid", "Leave out init="),

@@ -22,15 +22,29 @@ from unpoolx import registry
 from unpoolx.engine import run_folder
 from unpoolx.engine.interpolation import escape, map_text
 from unpoolx.errors import UserError
+from unpoolx.recipe_names import aliases
 
 PART_GROUPS = ("model", "decoder", "data")
 BUILT_IN_DATA = {"reconstruction": "digits", "generation": "toy_chairs"}
 LOSS_ARGUMENTS = "loss_arguments"  # task.loss.KEY waits here, as task.loss is a name by then
+OUR_RECIPES = ("own_", "small_set")
 RESUMED = "resumed"  # the name under which Hydra finds a resumed run's config
 
 
 def groups() -> set[str]:
     return {each.name for each in resources.files("unpoolx.configs").iterdir() if each.is_dir()}
+
+
+def experiment_aliases() -> dict[str, str]:
+    files = resources.files("unpoolx.configs").joinpath("experiment").iterdir()
+    names = (each.name.removesuffix(".yaml") for each in files if each.is_file())
+    return aliases("paper_", (name for name in names if not name.startswith(OUR_RECIPES)))
+
+
+def recipe_of(overrides: list[str]) -> str | None:
+    """The full name of what experiment= chose."""
+    name = _given(overrides).get("experiment", "null").strip("'\"")
+    return None if name == "null" else experiment_aliases().get(name, name)
 
 
 def compose(command: str, overrides: list[str], config_dir: str | None = None) -> DictConfig:
@@ -69,8 +83,10 @@ def own_hydra(command: str, overrides: list[str], config_dir: str | None) -> Ite
 
 
 def _options(overrides: list[str], config_dir: str | None) -> Iterator[tuple[tuple[str, str], Any]]:
-    """An option of its group for each registered part that has no YAML file."""
+    """An option of its group for each recipe's alias, and registered part without a YAML file."""
     folders = [resources.files("unpoolx.configs"), *([Path(config_dir)] if config_dir else [])]
+    for alias, name in experiment_aliases().items():
+        yield ("experiment", alias), {"defaults": [name]}
     for group in PART_GROUPS:
 
         def lacks_file(name: str, group: str = group) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 
 from unpoolx.api.calling import library_call
-from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, typed_keys
+from unpoolx.api.config import LOSS_ARGUMENTS, compose, quote, recipe_of, typed_keys
 from unpoolx.checks import check_choice
 from unpoolx.data.roots import is_location
 from unpoolx.engine import run_folder, run_pictures, training
@@ -22,6 +22,7 @@ from unpoolx.engine.training import Outcome
 from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
+from unpoolx.recipe_names import SHORT_FORMS, weights_name
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores
 
@@ -64,7 +65,7 @@ def run_training(
     ):
         if config.resume is not None:  # again: the folder's last holder may have changed it
             config = compose("train", [*overrides, f"resume={quote(escape(str(folder)))}"])
-        settle(config, typed_keys(overrides))
+        settle(config, typed_keys(overrides), recipe_of(overrides))
         stop = Stop(parse(TrainerSettings, "trainer", resolved(config)["trainer"]).max_minutes)
         world.on_main(lambda: run_pictures.require_room(folder))
         outcome = training.train(config, folder, world, stop, on_start)
@@ -75,8 +76,10 @@ def run_training(
     return outcome, stop
 
 
-def settle(config: DictConfig, typed: set[str]) -> None:
+def settle(config: DictConfig, typed: set[str], recipe: str | None) -> None:
     """Make `config` the one that a run stores."""
+    if recipe:
+        config.recipe = recipe
     _obey_the_user(config, typed)
     _gather_loss(config, "cross_entropy")
     _fix_resolvers(config)
@@ -85,6 +88,8 @@ def settle(config: DictConfig, typed: set[str]) -> None:
         value = section.get(key)  # resume= may be given in another working folder
         if isinstance(value, str) and (path := Path(value).expanduser()).exists():
             section[key] = escape(str(path.absolute()))
+    if config.init in SHORT_FORMS:
+        config.init = weights_name(config.init)
 
 
 def _gather_loss(config: DictConfig, inherited: Any) -> None:

@@ -21,6 +21,7 @@ from unpoolx.data.source import Source
 from unpoolx.errors import UserError
 from unpoolx.files import Opener, replacing
 from unpoolx.models.registry import Model
+from unpoolx.recipe_names import weights_name
 
 FORMAT = "unpoolx"
 FORMAT_VERSION = 2
@@ -88,8 +89,8 @@ def locate(name: str | Path) -> Path:
         if (path / file).is_file():
             return path / file
     shipped = {file.stem: file for file in Path(weights.__file__).parent.glob("*.pt")}
-    if str(name) in shipped:
-        return shipped[str(name)]
+    if (full := weights_name(str(name))) in shipped:
+        return shipped[full]
     problem = (
         f"The folder {path} holds no checkpoint" if path.is_dir() else f"There is no file {path}"
     )

@@ -8,7 +8,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from unpoolx.api.config import as_overrides, compose, quote, typed_keys
+from unpoolx.api.config import as_overrides, compose, quote, recipe_of, typed_keys
 from unpoolx.api.failures import explain
 from unpoolx.api.training import settle
 from unpoolx.commands.overrides import job_overrides
@@ -66,7 +66,8 @@ def _config_of_model(choice: Any) -> DictConfig:
 
 def _settle(config: DictConfig, typed: set[str]) -> None:
     """A rate from the search holds for a first stage too, as one that the user types does."""
-    settle(config, typed if config.learning_rates is None else typed | {"optim.lr"})
+    keys = typed if config.learning_rates is None else typed | {"optim.lr"}
+    settle(config, keys, recipe_of(job_overrides()))
 
 
 def _narrow_demo(config: DictConfig, typed: set[str]) -> None:

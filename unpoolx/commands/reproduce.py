@@ -5,14 +5,13 @@ import re
 from pathlib import Path
 
 from unpoolx.api.config import compose
-from unpoolx.checks import check_choice
 from unpoolx.commands.main import run_command
 from unpoolx.commands.overrides import prepare
 from unpoolx.data.roots import absolute
 from unpoolx.engine.build import resolved
 from unpoolx.errors import UserError
 from unpoolx.zoo import guards, report
-from unpoolx.zoo.rows import ROWS
+from unpoolx.zoo.rows import row_name
 from unpoolx.zoo.running import RowRun, reproduce
 
 HELP = (
@@ -43,12 +42,12 @@ def run(options: argparse.Namespace) -> RowRun | None:
         return None
     if len(names) > 1:
         raise UserError(f"Name one row, and write the rest as key=value: {', '.join(names)}.")
-    (name,) = names
-    check_choice("row", name, ROWS)
-    folder = given.pop("run_dir", "")
-    row_run = RowRun(name, absolute(Path("runs", name) if folder in ("", "null") else folder))
+    if (folder := given.pop("run_dir", "")) in ("", "null"):
+        row_run = RowRun.under(absolute(Path("runs")), names[0])
+    else:
+        row_run = RowRun(row_name(names[0]), absolute(folder))
     result = reproduce(row_run, given, options.busy, run_on_whole_data)
-    print(f"\n{report.beside_known(name, result)}\nThe result is in {row_run.result}")
+    print(f"\n{report.beside_known(row_run.name, result)}\nThe result is in {row_run.result}")
     return row_run
 
 

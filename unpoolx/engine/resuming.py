@@ -7,6 +7,7 @@ from unpoolx.checkpoints.old_runs import defaults, flatten
 from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
+from unpoolx.recipe_names import weights_name
 
 # Keys, or whole sections, that say what the run is. The data may move, but not change.
 FIXED = ("model", "decoder", "data", "task.name", "task.monitor", "optim.name")
@@ -18,7 +19,7 @@ SCHEDULE = (
     "trainer.batch_size",
     "trainer.accumulate",
 )
-PLACES = ("run_dir", "resume", "note")
+PLACES = ("run_dir", "resume", "recipe", "note")
 START = ("first_stage", "init")  # over by the time that there is a checkpoint
 OPERATION = (
     "trainer.max_minutes",
@@ -42,7 +43,8 @@ def _changes(saved: Config, config: Config) -> Iterator[tuple[str, str]]:
         moved = (
             key == "model.pretrained" and Path(f"{before.get(key)}").name == Path(f"{value}").name
         )
-        if before.get(key) != value and not moved:
+        renamed = key == "init" and weights_name(f"{before.get(key)}") == weights_name(f"{value}")
+        if before.get(key) != value and not (moved or renamed):
             yield key, f"{key} from {before.get(key)} to {value}"
 
 

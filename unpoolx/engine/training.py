@@ -221,7 +221,9 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         batch += f", the global batch of {world.size} processes"
     precision = str(trainer.train_step.precision).removeprefix("torch.")
     decoder = f"{trainer.config['decoder']['name']} decoder, " * ("decoder" in model.arguments)
+    recipe = trainer.config.get("recipe")  # which runs of 0.1 lack
     lines = [
+        recipe and f"Recipe: {recipe}",
         trainer.config["note"],
         f"Model: {model.name}, {decoder}{parameters:,} parameters",
         f"Data: {source.name}, {trainer.task.training_size()} training and "

@@ -16,7 +16,7 @@ from unpoolx.errors import UserError
 from unpoolx.importing import enet
 from unpoolx.models.pretrained import VGGWeights
 from unpoolx.zoo import circumstances
-from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file
+from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file, names_of
 
 STARTS = ("init", "model.pretrained")
 FREE_KEYS = ("data.root", *STARTS, *OPERATION)
@@ -47,7 +47,7 @@ def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str
                 f"A row takes only run_dir, {', '.join(FREE_KEYS)}. For {key}=, {instead}."
             )
     for other in ROWS:
-        if other != name and (folder / f"{other}.json").exists():
+        if other != name and any((folder / f"{each}.json").exists() for each in names_of(other)):
             raise UserError(f"{folder} holds another run, of {other}. Name another run_dir.")
     for change in row.departures(stored) if stored else ():
         raise UserError(f"{folder} holds another run: this row changes {change}.")

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 from unpoolx.api.config import compose
+from unpoolx.checks import check_choice
 from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.resuming import changes_to_result
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.models.pretrained import ALIASES, PREPROCESSING
+from unpoolx.recipe_names import aliases
 from unpoolx.zoo import table1
 
 AUTHORS_ENET = "imported ENet"
@@ -102,7 +104,7 @@ SEGNET_DECODERS = (
 
 # In the order of the tables.
 ROWS = {
-    "segnet_camvid": ZooRow(
+    "own_segnet_camvid": ZooRow(
         "camvid",
         "SegNet",
         "experiment=own_segnet_camvid",
@@ -115,26 +117,26 @@ ROWS = {
     "paper_segnet_camvid": ZooRow(
         "camvid",
         "SegNet",
-        "experiment=segnet_camvid trainer.validate_every=4000",
+        "experiment=paper_segnet_camvid trainer.validate_every=4000",
         SEGNET,
         by_paper=True,
         pretraining="ImageNet",
         scored=LAST,
     ),
-    "bayesian_segnet_camvid": ZooRow(
+    "own_bayesian_segnet_camvid": ZooRow(
         "camvid",
         "Bayesian SegNet",
         "experiment=own_bayesian_segnet_camvid",
         BAYESIAN,
         DOUBTFUL,
         pretraining="ImageNet",
-        init="segnet_camvid",
+        init="own_segnet_camvid",
         samples=True,
     ),
     "paper_bayesian_segnet_camvid": ZooRow(
         "camvid",
         "Bayesian SegNet",
-        "experiment=bayesian_segnet_camvid task.samples=0",
+        "experiment=paper_bayesian_segnet_camvid task.samples=0",
         BAYESIAN,
         DOUBTFUL,
         by_paper=True,
@@ -145,7 +147,7 @@ ROWS = {
     "paper_segnet_basic_camvid": ZooRow(
         "camvid",
         "SegNet-Basic",
-        "experiment=segnet_basic_camvid",
+        "experiment=paper_segnet_basic_camvid",
         {"global_accuracy": 0.828, "class_accuracy": 0.623, "miou": 0.477},
         f" in Table 1; 46.3{DOUBTFUL}",
         by_paper=True,
@@ -158,7 +160,7 @@ ROWS = {
         table1.NETWORKS["segnet_basic"].published,
         by_paper=True,
     ),
-    "segnet_basic_camvid": ZooRow(
+    "own_segnet_basic_camvid": ZooRow(
         "camvid",
         "SegNet-Basic",
         "experiment=own_segnet_basic_camvid",
@@ -166,8 +168,10 @@ ROWS = {
         " in Table 1",
         ships=True,
     ),
-    "paper_enet_camvid": ZooRow("camvid", "ENet", "experiment=enet_camvid", ENET, by_paper=True),
-    "enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
+    "paper_enet_camvid": ZooRow(
+        "camvid", "ENet", "experiment=paper_enet_camvid", ENET, by_paper=True
+    ),
+    "own_enet_camvid": ZooRow("camvid", "ENet", "experiment=own_enet_camvid", ENET, ships=True),
     "own_enet_camvid_long": ZooRow(
         "camvid", "ENet, long run", "experiment=own_enet_camvid_long", ENET
     ),
@@ -178,7 +182,7 @@ ROWS = {
         pretraining="Cityscapes",
         init=AUTHORS_ENET,
     ),
-    "deconvnet_camvid": ZooRow(
+    "own_deconvnet_camvid": ZooRow(
         "camvid",
         "DeconvNet",
         "experiment=own_deconvnet_camvid",
@@ -298,3 +302,17 @@ ROWS = {
         score="mse",
     ),
 }
+
+
+def row_name(name: str) -> str:
+    """The key in ROWS of a row that a user names."""
+    ours = aliases("own_", (key for key, row in ROWS.items() if not row.by_paper))
+    theirs = aliases("paper_", (key for key, row in ROWS.items() if row.by_paper))
+    name = (theirs | ours).get(name, name)
+    check_choice("row", name, ROWS)
+    return name
+
+
+def names_of(name: str) -> list[str]:
+    """A row's name and its short form, which is what 0.1 named its files after."""
+    return [name, *(short for short, full in aliases("own_").items() if full == name)]

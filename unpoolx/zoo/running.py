@@ -18,7 +18,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import Reports, write_json
 from unpoolx.zoo import circumstances, guards, scoring, study
 from unpoolx.zoo.records import Result
-from unpoolx.zoo.rows import ROWS, ZooRow
+from unpoolx.zoo.rows import ROWS, ZooRow, names_of, row_name
 from unpoolx.zoo.scoring import AUTHOR
 
 CAMVID_TERMS = (
@@ -32,11 +32,24 @@ Command = Callable[..., None]  # runs one by its name, with a list of arguments 
 
 @dataclass(frozen=True)
 class RowRun:
-    """A row in a folder. Its files have the names that they get when they are recorded."""
+    """A row in a folder. Its files are named after it."""
 
     name: str
     folder: Path
     part: tuple[str, int] | None = None  # of a study: the condition and the draw
+
+    @classmethod
+    def under(cls, home: Path, given: str) -> "RowRun":
+        """In the folder of the given name, or else in one that the row has under its other name."""
+        name = row_name(given)
+        folders = [home / each for each in (given, *names_of(name))]
+        return cls(name, next(filter(Path.exists, folders), folders[0]))
+
+    @property
+    def stem(self) -> str:
+        """A result under the row's short form stands, so that test is not scored again."""
+        stored = (each for each in names_of(self.name) if (self.folder / f"{each}.json").exists())
+        return next(stored, self.name)
 
     @property
     def row(self) -> ZooRow:
@@ -47,18 +60,18 @@ class RowRun:
 
     @property
     def result(self) -> Path:
-        return self.folder / f"{self.name}.json"
+        return self.folder / f"{self.stem}.json"
 
     @property
     def weights(self) -> list[Path]:
-        return [self.folder / f"{self.name}.pt"] * self.row.ships
+        return [self.folder / f"{self.stem}.pt"] * self.row.ships
 
     @property
     def pictures(self) -> list[Path]:
         return [self.picture(kind) for kind in self.row.pictures]
 
     def picture(self, kind: str) -> Path:
-        return self.folder / f"{self.name}_{kind}.png"
+        return self.folder / f"{self.stem}_{kind}.png"
 
     @property
     def reports(self) -> Reports:

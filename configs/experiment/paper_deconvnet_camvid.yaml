@@ -4,7 +4,7 @@
 # Differs: that paper had 3433 training images and Caffe's VGG-16. It
 # shipped no files for this, so the decay is SegNet's, and its dropout in deep layers is left out.
 defaults:
-  - segnet_camvid
+  - paper_segnet_camvid
   - _self_
   - override /model: deconvnet
 

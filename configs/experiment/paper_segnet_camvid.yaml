@@ -1,10 +1,10 @@
 # @package _global_
 # SegNet on CamVid, by the authors' shipped solver (SegNet-Tutorial). Not run in full.
-# Differs as segnet_basic_camvid does, and starts from torchvision's VGG-16 with ImageNet's
+# Differs as paper_segnet_basic_camvid does, and starts from torchvision's VGG-16 with ImageNet's
 # normalisation. Theirs is Caffe's VGG-16 with model.preprocessing=bgr, whose maps are on another
 # scale; BatchNorm hides that.
 defaults:
-  - segnet_basic_camvid
+  - paper_segnet_basic_camvid
   - _self_
   - override /model: segnet
 
