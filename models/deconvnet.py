@@ -72,7 +72,7 @@ class DeconvNet(Model):
         check_count("fc_channels", fc_channels, MAX_FC_CHANNELS)
         deepest, hidden = scaled(512, width), scaled(fc_channels, width)
         self.preprocess = Preprocess(preprocessing or "bgr_centred", in_channels)
-        self.decided = {"preprocessing": self.preprocess.name}
+        self.resolved_arguments = {"preprocessing": self.preprocess.name}
         self.encoder = vgg_encoder(width, decoder, _conv, in_channels=in_channels)
         self.fc6 = ConvBlock(_gaussian(nn.Conv2d(deepest, hidden, FC_SIZE)))
         self.fc7 = ConvBlock(_conv(hidden, hidden, 1))

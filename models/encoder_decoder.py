@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from unpoolx import fusion, ops
-from unpoolx.fusion import Sequential, Target
+from unpoolx.fusion import OutputSize, Sequential
 from unpoolx.models import sizing
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, he_conv, scaled
@@ -45,7 +45,7 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor, fine: Tensor) -> Tensor:
         height, width = fine.shape[-2:]
-        where = self.pool(fine)[1:] if self.pool else [Target((height, width))]
+        where = self.pool(fine)[1:] if self.pool else [OutputSize((height, width))]
         # An encoder that does not pad, such as Inception, loses some cells at each stride.
         pooled_size = [(side + self.factor - 1) // self.factor for side in (height, width)]
         return self.up(sizing.fit_to(self.project(x), pooled_size), *where)
@@ -73,8 +73,8 @@ class EncoderDecoder(Model):
         network = timm_encoder(encoder, pretrained, in_channels)
         own = {key: list(network.pretrained_cfg[key]) for key in ("mean", "std")}
         self.preprocess = Preprocess(preprocessing or own, in_channels)
-        self.decided = {"encoder": encoder, "preprocessing": preprocessing or own}
-        self.decided |= {"pretrained": False}  # a checkpoint holds those weights
+        self.resolved_arguments = {"encoder": encoder, "preprocessing": preprocessing or own}
+        self.resolved_arguments |= {"pretrained": False}  # a checkpoint holds those weights
         self.encoder = fusion.accelerate(network)
         self.channels_come_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
 

@@ -71,7 +71,10 @@ class FCN(Model):
         hidden = scaled(4096, width)
         self.upsample = make_interpolator("FCN", decoder, num_classes, stride)
         self.preprocess = Preprocess(preprocessing or "bgr_centred", in_channels)
-        self.decided = {"preprocessing": self.preprocess.name, "skip_scales": list(skip_scales)}
+        self.resolved_arguments = {
+            "preprocessing": self.preprocess.name,
+            "skip_scales": list(skip_scales),
+        }
         self.encoder = vgg_encoder(width, batch_norm=batch_norm, in_channels=in_channels)
         self.fc6 = PlainBlock(he_conv(scaled(512, width), hidden, 7))
         self.fc7 = PlainBlock(he_conv(hidden, hidden, 1))

@@ -23,7 +23,9 @@ class Model(nn.Module):
     name: str
     arguments: dict[str, Any]
     class_names: list[str]  # of a loaded model
-    decided: Mapping[str, Any] = {}  # the values that the builder chose for arguments left open
+    resolved_arguments: Mapping[
+        str, Any
+    ] = {}  # the values that the builder chose for arguments left open
     for_vgg: ClassVar[Mapping[str, Any]] = {}  # the arguments that `pretrained` needs
     has_foreign_layers: ClassVar[bool] = False  # another library's, to be tried like a user's
 
@@ -77,7 +79,7 @@ def create(
         normalise_input(model, band_statistics, arguments.get("in_channels", 3))
         bound_input(model, band_statistics)
         arguments["band_statistics"] = band_statistics
-    facts = {"name": name, "arguments": arguments | getattr(model, "decided", {})}
+    facts = {"name": name, "arguments": arguments | getattr(model, "resolved_arguments", {})}
     vars(model).update(facts, task=getattr(model, "task", Model.task))  # any nn.Module will do
     model = cast(Model, model)
     add_adapter(model, forward_adapter)

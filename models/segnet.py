@@ -40,7 +40,7 @@ class SegNet(Model):
         super().__init__()
         check_classes(num_classes)
         self.preprocess = Preprocess(preprocessing or "bgr", in_channels)
-        self.decided = {"preprocessing": self.preprocess.name}
+        self.resolved_arguments = {"preprocessing": self.preprocess.name}
         self.encoder = vgg_encoder(width, decoder, in_channels=in_channels)
         self.decoder = vgg_decoder(DECODER, decoder, width)
         self.classifier = he_conv(scaled(64, width), num_classes, 3)

@@ -175,5 +175,5 @@ def segnet_basic(
     build, own_decoder = VARIANTS[variant]
     decoder = decoder or own_decoder
     model = build(num_classes, decoder, scaled(64, width), bias, in_channels=in_channels)
-    model.decided = {"decoder": decoder}
+    model.resolved_arguments = {"decoder": decoder}
     return model

@@ -69,7 +69,7 @@ class UNet(Model):
         encoder = "unet" if encoder is None else encoder
         check_choice("encoder", encoder, ENCODERS)
         self.preprocess = Preprocess(preprocessing or "imagenet", in_channels)
-        self.decided = {"encoder": encoder, "preprocessing": self.preprocess.name}
+        self.resolved_arguments = {"encoder": encoder, "preprocessing": self.preprocess.name}
         levels = [[scaled(count, width) for count in level] for level in ENCODERS[encoder]]
         ends = [level[-1] for level in levels]
         self.encoder = nn.ModuleList(

@@ -6,26 +6,26 @@ import torch
 from torch import Tensor
 
 from .geometry import Geometry
-from .reference import cells_at, window_starts
+from .reference import elements_at, window_starts
 
 FORMATS = ("torch", "onnx", "tensorflow")
 
 
 def to_indices(offsets: Tensor, geometry: Geometry, format: str, include_batch: bool) -> Tensor:
     """(N, C, *output_size) offsets as indices of the same shape; -1 where there is no cell."""
-    cells = cells_at(offsets, geometry)
+    elements = elements_at(offsets, geometry)
     first, step = _numbering(offsets, geometry, format, include_batch)
-    return torch.where(cells < math.prod(geometry.input_size), first + cells * step, -1)
+    return torch.where(elements < math.prod(geometry.input_size), first + elements * step, -1)
 
 
-def offsets_at(cells: Tensor, geometry: Geometry) -> Tensor:
+def offsets_at(elements: Tensor, geometry: Geometry) -> Tensor:
     """The tap of its window at or before each flat cell of a plane."""
-    offsets, place_value = torch.zeros_like(cells), 1
+    offsets, place_value = torch.zeros_like(elements), 1
     for axis in reversed(range(geometry.dims)):
         size, _, kernel, _, _, dilation = geometry.along(axis)
-        tap = (cells % size - window_starts(geometry, axis, cells.device)) // dilation
+        tap = (elements % size - window_starts(geometry, axis, elements.device)) // dilation
         offsets += tap.clamp(0, kernel - 1) * place_value
-        cells, place_value = cells // size, place_value * kernel
+        elements, place_value = elements // size, place_value * kernel
     return offsets
 
 

@@ -16,10 +16,10 @@ from .packing import pack, unpack
 
 def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor, Tensor]:
     """The maximum of each window, and the packed switches."""
-    cells = window_cells(geometry, x.device)
-    inside = cells < math.prod(geometry.input_size)
+    elements = window_elements(geometry, x.device)
+    inside = elements < math.prod(geometry.input_size)
     lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    windows = F.pad(x.flatten(2), (0, 1), value=0)[:, :, cells].masked_fill(~inside, lowest)
+    windows = F.pad(x.flatten(2), (0, 1), value=0)[:, :, elements].masked_fill(~inside, lowest)
 
     # As in PyTorch, the first of equal maxima wins, but the last of NaNs.
     taps = torch.arange(geometry.taps, device=x.device, dtype=torch.int32)
@@ -37,35 +37,35 @@ def spread(
     values: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool
 ) -> Tensor:
     """Add each value to the cell at its switch or, without switches, to its whole window."""
-    cells = _chosen_cells(values, packed, geometry, channels_last)
-    addends = values.flatten(2).to(accumulator(values.dtype)).unsqueeze(-1).expand_as(cells)
+    elements = _chosen_elements(values, packed, geometry, channels_last)
+    addends = values.flatten(2).to(accumulator(values.dtype)).unsqueeze(-1).expand_as(elements)
     total = addends.new_zeros(*values.shape[:2], math.prod(geometry.input_size) + 1)
-    total = total.scatter_add(2, cells.flatten(2), addends.flatten(2))[:, :, :-1]
+    total = total.scatter_add(2, elements.flatten(2), addends.flatten(2))[:, :, :-1]
     return in_layout(total.unflatten(2, geometry.input_size).to(values.dtype), channels_last)
 
 
 def collect(x: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
     """The adjoint of `spread`: the cell at each switch or, without switches, each window's sum."""
-    cells = _chosen_cells(x, packed, geometry, channels_last)
-    taken = F.pad(x.flatten(2), (0, 1)).gather(2, cells.flatten(2)).reshape(cells.shape)
+    elements = _chosen_elements(x, packed, geometry, channels_last)
+    taken = F.pad(x.flatten(2), (0, 1)).gather(2, elements.flatten(2)).reshape(elements.shape)
     total = taken.sum(-1, dtype=accumulator(x.dtype)).to(x.dtype)
     return in_layout(total.unflatten(2, geometry.output_size), channels_last)
 
 
-def cells_at(offsets: Tensor, geometry: Geometry) -> Tensor:
+def elements_at(offsets: Tensor, geometry: Geometry) -> Tensor:
     """The flat cell of its plane that each of the (..., *output_size) offsets points to.
 
     An offset that points to padding, or past its window, gets the index one past the last cell.
     """
     rest = offsets.long()
-    cells, inside, step = torch.zeros_like(rest), rest < geometry.taps, 1
+    elements, inside, step = torch.zeros_like(rest), rest < geometry.taps, 1
     for axis in reversed(range(geometry.dims)):
         size, _, kernel, _, _, dilation = geometry.along(axis)
         position = window_starts(geometry, axis, offsets.device) + rest % kernel * dilation
-        cells = cells + position * step
+        elements = elements + position * step
         inside = inside & (position >= 0) & (position < size)
         rest, step = rest // kernel, step * size
-    return torch.where(inside, cells, step)
+    return torch.where(inside, elements, step)
 
 
 def window_starts(geometry: Geometry, axis: int, device: torch.device) -> Tensor:
@@ -75,10 +75,10 @@ def window_starts(geometry: Geometry, axis: int, device: torch.device) -> Tensor
     return starts.reshape(-1, *[1] * (geometry.dims - 1 - axis))
 
 
-def window_cells(geometry: Geometry, device: torch.device) -> Tensor:
-    """`cells_at` for every tap of every window, shaped (windows, taps)."""
+def window_elements(geometry: Geometry, device: torch.device) -> Tensor:
+    """`elements_at` for every tap of every window, shaped (windows, taps)."""
     taps = torch.arange(geometry.taps, device=device).reshape(-1, *[1] * geometry.dims)
-    return cells_at(taps.expand(-1, *geometry.output_size), geometry).flatten(1).t()
+    return elements_at(taps.expand(-1, *geometry.output_size), geometry).flatten(1).t()
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
@@ -93,11 +93,11 @@ def in_layout(x: Tensor, channels_last: bool) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
-def _chosen_cells(
+def _chosen_elements(
     like: Tensor, packed: Tensor | None, geometry: Geometry, channels_last: bool
 ) -> Tensor:
     """The cells that each window reads or writes, shaped (N, C, windows, 1 or taps)."""
     if packed is None:
-        return window_cells(geometry, like.device).expand(*like.shape[:2], -1, -1)
+        return window_elements(geometry, like.device).expand(*like.shape[:2], -1, -1)
     offsets = unpack(packed, like.shape[1], geometry, channels_last)
-    return cells_at(offsets, geometry).flatten(2).unsqueeze(-1)
+    return elements_at(offsets, geometry).flatten(2).unsqueeze(-1)

@@ -15,10 +15,10 @@ def disagreement(kernels: Any, device: torch.device) -> str | None:
     """The first case in which `kernels` on `device` differ from the reference on the CPU."""
     # Small whole numbers: they tie often, and their sums are exact in every type.
     generator = torch.Generator().manual_seed(0)
-    cells = torch.randint(0, 8, (2, 16, 5, 16), generator=generator, device="cpu")
+    elements = torch.randint(0, 8, (2, 16, 5, 16), generator=generator, device="cpu")
     geometries = pooling_geometry((5, 16), 2, ceil_mode=True), pooling_geometry((5, 16), 3, 2, 1)
     for geometry, channels_last, dtype in itertools.product(geometries, (False, True), DTYPES):
-        x = cells.to(dtype)
+        x = elements.to(dtype)
         y, packed = reference.max_pool(x, geometry, channels_last)
         where = packed, geometry, channels_last
         expected = y, packed, reference.spread(y, *where), reference.collect(x, *where)

@@ -10,7 +10,7 @@ from torch import Tensor
 from . import one_hot
 from .arguments import Ints, is_batched, is_channels_last, shape_of
 from .geometry import Geometry, pooling_geometry
-from .reference import accumulator, in_layout, window_cells
+from .reference import accumulator, in_layout, window_elements
 from .switches import register_container
 
 
@@ -102,11 +102,11 @@ def soft_unpool(what: Tensor, where: SoftSwitches) -> Tensor:
 def _read(x: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
     """The cells of the windows, (N, C, taps, windows), and which of them are padding."""
     if torch.compiler.is_exporting():
-        cells = one_hot.read(x, geometry).flatten(2).unflatten(0, x.shape[:2])
-        return cells, one_hot.is_padding(x, geometry).flatten(2)
-    cells = window_cells(geometry, x.device).t()
-    windows = F.pad(x.flatten(2), (0, 1)).gather(2, cells.flatten().expand(*x.shape[:2], -1))
-    return windows.unflatten(2, (geometry.taps, -1)), cells == math.prod(geometry.input_size)
+        elements = one_hot.read(x, geometry).flatten(2).unflatten(0, x.shape[:2])
+        return elements, one_hot.is_padding(x, geometry).flatten(2)
+    elements = window_elements(geometry, x.device).t()
+    windows = F.pad(x.flatten(2), (0, 1)).gather(2, elements.flatten().expand(*x.shape[:2], -1))
+    return windows.unflatten(2, (geometry.taps, -1)), elements == math.prod(geometry.input_size)
 
 
 def _write(shares: Tensor, geometry: Geometry) -> Tensor:
@@ -114,9 +114,9 @@ def _write(shares: Tensor, geometry: Geometry) -> Tensor:
     if torch.compiler.is_exporting():
         taps = shares.reshape(-1, geometry.taps, *geometry.output_size)
         return one_hot.write(taps, geometry, shares.shape[1])
-    cells = window_cells(geometry, shares.device).t().flatten().expand(*shares.shape[:2], -1)
+    elements = window_elements(geometry, shares.device).t().flatten().expand(*shares.shape[:2], -1)
     total = shares.new_zeros(*shares.shape[:2], math.prod(geometry.input_size) + 1)
-    total = total.scatter_add(2, cells, shares.flatten(2))[:, :, :-1]
+    total = total.scatter_add(2, elements, shares.flatten(2))[:, :, :-1]
     return total.unflatten(2, geometry.input_size)
 
 

@@ -36,7 +36,7 @@ def zero_pool(x: Tensor, factor: Ints, output_size: Ints | None = None) -> Tenso
 
     A last block that is cut short counts, unless `output_size` is the size without it.
     """
-    geometry = _first_cells(shape_of(x), factor, output_size)
+    geometry = _first_elements(shape_of(x), factor, output_size)
     return _on_trailing_axes(primitives.collect, x, geometry, geometry.output_size)
 
 
@@ -62,7 +62,7 @@ def avg_unpool(
     if count_include_pad and not ceil_mode:
         shares = x / geometry.taps
     else:
-        counts = _cells_counted(geometry, count_include_pad, padding == "same", x.device)
+        counts = _elements_counted(geometry, count_include_pad, padding == "same", x.device)
         shares = (x / counts.to(accumulator(x.dtype))).to(x.dtype)
     return _on_trailing_axes(primitives.spread, shares, geometry, geometry.input_size)
 
@@ -112,7 +112,7 @@ def _averaged_windows(
     return geometry
 
 
-def _cells_counted(
+def _elements_counted(
     geometry: Geometry, count_include_pad: bool, same: bool, device: torch.device
 ) -> Tensor:
     """What average pooling divides each window's sum by. A ceil-mode overhang never counts."""
@@ -147,7 +147,7 @@ def _blocks(
 
 
 @_remembered
-def _first_cells(shape: tuple[int, ...], factor: Ints, output_size: Ints | None) -> Geometry:
+def _first_elements(shape: tuple[int, ...], factor: Ints, output_size: Ints | None) -> Geometry:
     factors = _factors(shape, factor)
     dims = len(factors)
     large = shape[-dims:]

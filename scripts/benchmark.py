@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from machine import setting
-from timing import in_turns
+from timing import interleaved_medians
 from torch import Tensor
 
 from unpoolx import ops
@@ -158,14 +158,19 @@ class Bench:
         return self._milliseconds(*calls)
 
     def _milliseconds(self, *calls: Call) -> list[float]:
-        once = in_turns({str(i): self._run_of(call, 1) for i, call in enumerate(calls)}, 1)
+        once = interleaved_medians(
+            {str(i): self._run_of(call, 1) for i, call in enumerate(calls)}, 1
+        )
         # Short calls are timed in runs, which on a GPU must outlast starting and waiting for it.
         least = 3e-3 if self.device.type == "cuda" else 1e-3
         repeats = {name: max(1, int(least / seconds)) for name, seconds in once.items()}
         runs = {name: self._run_of(calls[int(name)], count) for name, count in repeats.items()}
         turn = sum(once[name] * count for name, count in repeats.items())
         rounds = max(3, int(self.seconds / turn / 2))
-        forth, back = in_turns(runs, rounds), in_turns(dict(reversed(runs.items())), rounds)
+        forth, back = (
+            interleaved_medians(runs, rounds),
+            interleaved_medians(dict(reversed(runs.items())), rounds),
+        )
         return [1e3 * (forth[name] + back[name]) / 2 / count for name, count in repeats.items()]
 
     def _run_of(self, call: Call, count: int) -> Call:

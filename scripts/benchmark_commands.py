@@ -15,7 +15,7 @@ from benchmark_models import Case
 from machine import setting
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from timing import in_turns, take_turns
+from timing import interleaved_medians, interleaved_times
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.engine.allocator import keep_heap_pages
@@ -37,12 +37,12 @@ def start(options: argparse.Namespace, scratch: Path) -> Row:
     Image.radial_gradient("L").resize((480, 360)).convert("RGB").save(scratch / "photo.png")
     paths = [f"input={scratch / 'photo.png'}", f"out={scratch / 'masks'}"]
     predict = python(*UNPOOLX, "predict", "checkpoint=own_enet_camvid", "device=cpu", *paths)
-    seconds = in_turns({"import torch": python(*IMPORT_TORCH), "predict": predict}, 5)
+    seconds = interleaved_medians({"import torch": python(*IMPORT_TORCH), "predict": predict}, 5)
     keys = ["model=segnet", "trainer.device=cpu", "trainer.max_steps=1", "data.val_images=8"]
     keys += ["trainer.batch_norm_batches=1"]
     cache = {"TORCH_EXTENSIONS_DIR": str(scratch), "UNPOOLX_BACKEND": "native"}
     runs = [python(*UNPOOLX, "train", *keys, f"run_dir={scratch / n}", **cache) for n in "ab"]
-    (cold,), (warm,) = take_turns(runs, 1)
+    (cold,), (warm,) = interleaved_times(runs, 1)
     seconds["first build"] = cold - warm
     return {
         name: {"seconds": round(each, 2), "units": round(each / seconds["import torch"], 2)}
@@ -78,7 +78,7 @@ def loop(options: argparse.Namespace, scratch: Path) -> Row:
     for model in options.models:
         trained = seconds_a_step(options, scratch / model, f"model={model}")
         case = Case(model, "training", options.batch_size, (360, 480), options.device)
-        (turns,) = take_turns([case.turn("unpoolx", "channels-last")], 6, 2)
+        (turns,) = interleaved_times([case.turn("unpoolx", "channels-last")], 6, 2)
         bare = statistics.median(turns[1:]) / case.calls_a_turn
         rows[model] = {
             "train": round(options.batch_size / trained, 1),

@@ -22,7 +22,7 @@ import torch
 import torch.nn.functional as F
 from machine import setting
 from stock_models import CLASSES, stock_copy
-from timing import take_turns
+from timing import interleaved_times
 from torch import Tensor, nn
 
 from unpoolx import accelerate, models, ops
@@ -127,7 +127,9 @@ def grow_heap(case: Case) -> None:
 def choose_layout(case: Case, side: str, seconds: float) -> tuple[str, Call, dict[str, float]]:
     """The faster layout, its call, and the best time of each."""
     calls = {layout: case.turn(side, layout) for layout in LAYOUTS}
-    best = dict(zip(calls, map(min, take_turns(list(calls.values()), 2, seconds)), strict=True))
+    best = dict(
+        zip(calls, map(min, interleaved_times(list(calls.values()), 2, seconds)), strict=True)
+    )
     layout = min(best, key=best.__getitem__)
     return layout, calls[layout], best
 
@@ -136,7 +138,7 @@ def time_alone(case: Case, layout: str, seconds: float) -> float:
     """Stock's time in a process of its own, whose allocator has not been set up."""
     call = case.turn("stock", layout)
     call()
-    return statistics.median(take_turns([call], 2, seconds)[0])
+    return statistics.median(interleaved_times([call], 2, seconds)[0])
 
 
 def timings(case: Case, options: argparse.Namespace) -> Row:
@@ -156,7 +158,7 @@ def timings(case: Case, options: argparse.Namespace) -> Row:
             calls[side] = case.turn(side, "channels-last")
             calls[side]()
 
-    turns = take_turns(list(calls.values()), options.turns, options.seconds)
+    turns = interleaved_times(list(calls.values()), options.turns, options.seconds)
     medians = dict(zip(calls, map(statistics.median, turns), strict=True))
     if "default-allocator" not in options.without:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

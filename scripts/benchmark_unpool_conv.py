@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from machine import hardware
-from timing import in_turns
+from timing import interleaved_medians
 from torch import Tensor, nn
 
 from unpoolx import fusion, ops
@@ -86,7 +86,7 @@ def compare(layers: dict[str, Layer], rounds: int, compiled: bool) -> dict[str, 
     passes |= {f"stock, {name}": run for name, run in stock_passes(layers).items()}
     if compiled:
         passes |= {f"compiled, {name}": run for name, run in stock_passes(layers, True).items()}
-    return in_turns(passes, rounds)
+    return interleaved_medians(passes, rounds)
 
 
 def time_decoder(layer: Layer, name: str, rounds: int) -> dict[str, float]:
@@ -94,7 +94,9 @@ def time_decoder(layer: Layer, name: str, rounds: int) -> dict[str, float]:
     switches, conv, learned = layer.switches, layer.conv, list(decoder.parameters())
     fused = layer.both_ways(lambda y: fusion.run([decoder, conv], y, switches), *learned)
     plain = layer.both_ways(lambda y: conv(decoder(y, switches)), *learned)
-    return in_turns({"tiles": fused, "library": without_tiles(fused), "plain": plain}, rounds)
+    return interleaved_medians(
+        {"tiles": fused, "library": without_tiles(fused), "plain": plain}, rounds
+    )
 
 
 def errors(layer: Layer) -> dict[str, list[float]]:

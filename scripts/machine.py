@@ -2,7 +2,7 @@
 
 import torch
 
-from unpoolx.zoo.circumstances import current_commit, hardware
+from unpoolx.zoo.environment import current_commit, hardware
 
 
 def setting(device: str | torch.device = "cpu") -> dict[str, str]:

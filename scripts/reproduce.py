@@ -13,7 +13,7 @@ from unpoolx.comparison.records import RECORD
 from unpoolx.comparison.table import ERRORS
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
-from unpoolx.zoo import circumstances
+from unpoolx.zoo import environment
 from unpoolx.zoo.running import RowRun
 
 
@@ -32,7 +32,7 @@ def record(run: RowRun) -> None:
 def record_runs(run: RowRun) -> None:
     """So that another decoder can join the comparison without the others being trained again."""
     home = ROOT / "results" / "comparisons" / run.name
-    files = [*run.folder.rglob(RECORD), run.folder / circumstances.FILE]
+    files = [*run.folder.rglob(RECORD), run.folder / environment.FILE]
     copies = {home / file.relative_to(run.folder): file.read_bytes() for file in files}
     for stale in set(home.rglob(RECORD)) - set(copies):
         stale.unlink()

@@ -21,10 +21,10 @@ from unpoolx.commands import reproduce
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import single_runs
 from unpoolx.comparison.plan import Plan, Variant, folder_of
-from unpoolx.engine.world import choose_device
+from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
-from unpoolx.zoo import circumstances, guards
+from unpoolx.zoo import environment, guards
 from unpoolx.zoo.running import RowRun
 
 
@@ -68,8 +68,8 @@ def _prepare(run: RowRun, keys: dict[str, str]) -> Plan | None:
         [*run.row.overrides, *overrides],
         carry_out=lambda config, plan, on_start: plans.append(plan),
     )
-    machine = circumstances.hardware(choose_device(keys.get("trainer.device", "auto")))
-    write_json(run.folder / circumstances.FILE, circumstances.of_run(run.folder, machine, True))
+    machine = environment.hardware(choose_device(keys.get("trainer.device", "auto")))
+    write_json(run.folder / environment.FILE, environment.of_run(run.folder, machine, True))
     return plans[0]
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def take_turns(
+def interleaved_times(
     calls: list[Callable[[], object]], least: int, seconds: float = 0
 ) -> list[list[float]]:
     """Each call's times, over at least `least` turns and `seconds` in all."""
@@ -19,10 +19,10 @@ def take_turns(
     return times
 
 
-def in_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def interleaved_medians(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The median seconds of each call, after one to warm up.
 
     The calls take turns, so that a busy spell of the machine slows them all alike.
     """
-    turns = take_turns(list(calls.values()), rounds + 1)
+    turns = interleaved_times(list(calls.values()), rounds + 1)
     return {name: statistics.median(times[1:]) for name, times in zip(calls, turns, strict=True)}

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from unpoolx import configs, data, tasks
 from unpoolx.data.augment import Augmentation
 from unpoolx.engine import batches
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.errors import UserError
 from unpoolx.limits import LIMITS, check_limits
 
@@ -145,7 +145,9 @@ def test_the_limit_itself_passes_and_so_does_a_users_own_model():
 def test_a_step_that_cannot_fit_in_memory_is_refused_at_its_first_sample(monkeypatch):
     monkeypatch.setattr(batches, "machine_memory", lambda: 1e9)
     task = tasks.create("segmentation", data.create("scenes"))
-    stream = batches.TrainingBatches(task, World(torch.device("cpu")), 0, range(1), 0, 1024, 128)
+    stream = batches.TrainingBatches(
+        task, DistributedContext(torch.device("cpu")), 0, range(1), 0, 1024, 128
+    )
     with pytest.raises(UserError, match=r"3 GB.*trainer\.batch_size or trainer\.accumulate"):
         next(stream.load(0))
 

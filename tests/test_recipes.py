@@ -17,8 +17,8 @@ from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
 from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import build_task
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.training import new_trainer
-from unpoolx.engine.world import World
 from unpoolx.models import blocks, decoders
 from unpoolx.models.generator import Generated
 from unpoolx.zoo.rows import ROWS
@@ -86,7 +86,7 @@ def shrink(config, root_of):
 @pytest.mark.parametrize("choice", choices("model") + choices("experiment"))
 def test_takes_a_step(choice, root_of, monkeypatch):
     monkeypatch.setattr(torch.hub, "load_state_dict_from_url", lambda *_, **__: narrow_vgg())
-    world = World(torch.device("cpu"))
+    world = DistributedContext(torch.device("cpu"))
     for config in stages(composed(choice)):
         shrink(config, root_of)
         trainer = new_trainer(config, world)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unpoolx import ops, registry
 from unpoolx.errors import UserError
-from unpoolx.fusion import Target
+from unpoolx.fusion import OutputSize
 
 
 class Decoder(nn.Module):
@@ -20,7 +20,7 @@ class Decoder(nn.Module):
 
     needs_switches: ClassVar[bool] = False  # whether it reads where the maxima were
     needs_guide: ClassVar[bool] = False
-    takes_side_inputs = True
+    takes_extra_inputs = True
 
     def __init__(self, channels: int = 1, factor: int = 2) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class Decoder(nn.Module):
     def to_size(self, x: Tensor, size: tuple[int, ...]) -> Tensor:
         """Go up to `size` where there was no pooling to undo."""
         height, width = size
-        return self(x, Target((height, width)))
+        return self(x, OutputSize((height, width)))
 
     @classmethod
     def make_pool(cls, pool: nn.Module, channels: int | None) -> nn.Module:

@@ -16,18 +16,18 @@ from torch import Tensor
 from ..geometry import pooling_geometry
 from ..switches import Switches
 from .layers_library import channels_last, kernels, needs_plain_backward
-from .recompute import remember
+from .recompute import register_recomputation
 from .steps import Step
 
 _NO_NORM: tuple[Any, ...] = ([], 0.0, False, None, None)
 
 
 def run(
-    steps: list[Step], x: Tensor, residual: Tensor | None = None, keep: Tensor | None = None
+    steps: list[Step], x: Tensor, residual: Tensor | None = None, dropout_mask: Tensor | None = None
 ) -> Tensor:
     """`steps` in turn, on an `x` that has passed `can_fuse`. The result is channels-last.
 
-    Channel dropout's factors, `keep`, and then `residual` come between the last BatchNorm and its
+    The channels' `dropout_mask` and then `residual` come between the last BatchNorm and its
     activation. The residual has the result's shape, or fewer channels.
     """
     last = steps[-1]
@@ -36,10 +36,15 @@ def run(
     if residual is not None:
         residual = x if is_identity else channels_last(residual)
     call = _Call(steps, is_identity)
-    y = call.apply(x, keep, residual)
-    if y.requires_grad and len(steps) == 1 and not last.sliding and keep is residual is None:
+    y = call.apply(x, dropout_mask, residual)
+    if (
+        y.requires_grad
+        and len(steps) == 1
+        and not last.conv_settings
+        and dropout_mask is residual is None
+    ):
         numbers, eps, relu = last.norm_arguments(call.statistics, last.parameters)
-        remember(
+        register_recomputation(
             y,
             lambda x, *numbers: kernels.normalise(x, numbers, eps, relu, None, None),
             [x, *numbers],
@@ -63,7 +68,7 @@ def residual_blocks(blocks: Sequence[list[Step]]) -> Callable[[Tensor], Tensor]:
     for steps in blocks:
         for step in steps:
             tensors += *step.parameters[:2], *(step.running or (None, None)), *step.parameters[2:]
-            settings += *step.sliding, int(step.relu), int(step is steps[-1])
+            settings += *step.conv_settings, int(step.relu), int(step is steps[-1])
             eps.append(step.eps)
     return lambda x: kernels.residual_blocks.default(x, tensors, settings, eps)
 
@@ -79,28 +84,37 @@ class _Call:
     statistics: Any = None  # of the last BatchNorm
     switches: Any = None
 
-    def apply(self, x: Tensor, keep: Tensor | None, residual: Tensor | None) -> Tensor:
+    def apply(self, x: Tensor, dropout_mask: Tensor | None, residual: Tensor | None) -> Tensor:
         if torch.is_grad_enabled():
-            inputs = [x, keep, residual, *(each for step in self.steps for each in step.parameters)]
+            inputs = [
+                x,
+                dropout_mask,
+                residual,
+                *(each for step in self.steps for each in step.parameters),
+            ]
             if any(each is not None and each.requires_grad for each in inputs):
                 return _Chain.apply(self, *inputs)
-        return self.forward(x, keep, residual, None)
+        return self.forward(x, dropout_mask, residual, None)
 
-    def forward(self, x: Tensor, keep: Any, residual: Any, kept: list[Any] | None) -> Tensor:
+    def forward(
+        self, x: Tensor, dropout_mask: Any, residual: Any, kept: list[Any] | None
+    ) -> Tensor:
         """Adds to `kept`, for each step, its convolution's result and its mean and variance."""
         for step in self.steps:
             is_last = step is self.steps[-1]
-            extras = (keep, residual) if is_last else (None, None)
+            extras = (dropout_mask, residual) if is_last else (None, None)
             weight, bias = step.parameters[:2]
-            if step.sliding and step.norm and kept is None and not step.batch_statistics:
+            if step.conv_settings and step.norm and kept is None and not step.batch_statistics:
                 norm = step.norm_arguments(step.running, step.parameters)
-                x = kernels.convolve.default(x, weight, bias, step.sliding, *norm, *extras)
+                x = kernels.convolve.default(x, weight, bias, step.conv_settings, *norm, *extras)
                 continue
 
             expansion = weight if step.expands and step.norm else None
             result, self.statistics = None, (None, None)
-            if step.sliding and expansion is None:
-                x = result = kernels.convolve.default(x, weight, bias, step.sliding, *_NO_NORM)
+            if step.conv_settings and expansion is None:
+                x = result = kernels.convolve.default(
+                    x, weight, bias, step.conv_settings, *_NO_NORM
+                )
             if step.norm:
                 self.statistics = step.statistics(x, expansion)
                 norm = step.norm_arguments(self.statistics, step.parameters)
@@ -116,7 +130,7 @@ class _Call:
 def _normalise(step: Step, x: Tensor, expansion: Tensor | None, *norm: Any) -> Tensor:
     if expansion is None:
         return kernels.normalise.default(x, *norm)
-    return kernels.convolve.default(x, expansion, None, step.sliding, *norm)
+    return kernels.convolve.default(x, expansion, None, step.conv_settings, *norm)
 
 
 class _Saved:
@@ -126,13 +140,15 @@ class _Saved:
         self.steps = steps
         end = 3 + 5 * len(steps)
         self.inputs = tensors[:end]
-        self.x, self.keep, self.residual = tensors[:3]
+        self.x, self.dropout_mask, self.residual = tensors[:3]
         self.parameters = [tensors[start : start + 5] for start in range(3, end, 5)]
         self.results = tensors[end::3]
         self.statistics = list(zip(tensors[end + 1 :: 3], tensors[end + 2 :: 3], strict=True))
 
     def norm_arguments(self, index: int) -> tuple[Any, ...]:
-        extras = (self.keep, self.residual) if index == len(self.steps) - 1 else (None, None)
+        extras = (
+            (self.dropout_mask, self.residual) if index == len(self.steps) - 1 else (None, None)
+        )
         norm = self.steps[index].norm_arguments(self.statistics[index], self.parameters[index])
         return (*norm, *extras)
 
@@ -187,7 +203,7 @@ def _backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[bool]) 
                 *saved.norm_arguments(index),
             )
             grad_residual = grad_residual if beside is None else beside
-        if step.sliding and grad_weight is None:
+        if step.conv_settings and grad_weight is None:
             if bias is not None:
                 grad = kernels.channels_last.default(grad)
                 # A batch's own mean takes away whatever the bias adds.
@@ -196,7 +212,12 @@ def _backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[bool]) 
             if index == 0 and call.residual_is_input and grad_residual.shape == saved.x.shape:  # type: ignore[union-attr]
                 onto, grad_residual = grad_residual, None
             grad, grad_weight = kernels.convolve_backward.default(
-                grad, saved.input_of(index), weight, step.sliding, index > 0 or wanted[0], onto
+                grad,
+                saved.input_of(index),
+                weight,
+                step.conv_settings,
+                index > 0 or wanted[0],
+                onto,
             )
         grads[:0] = grad_weight, grad_bias, *grad_norm
     if grad_residual is not None:
@@ -214,9 +235,9 @@ def _plain_backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[b
     with torch.enable_grad():
         # Views tell the inputs apart, where one is another or was made from it.
         inputs: list[Any] = [each if each is None else each.view_as(each) for each in saved.inputs]
-        y, keep, residual = inputs[:3]
+        y, dropout_mask, residual = inputs[:3]
         for index, step in enumerate(call.steps):
-            extras = (keep, residual) if step is call.steps[-1] else ()
+            extras = (dropout_mask, residual) if step is call.steps[-1] else ()
             y = step.plain(y, saved.statistics[index], inputs[3 + 5 * index :][:5], *extras)
         if call.pooled:
             y = F.max_pool2d(y, 2, ceil_mode=True)

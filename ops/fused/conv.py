@@ -45,21 +45,21 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     relu: bool = False,
-    planar: bool = False,
+    nchw: bool = False,
     exact: bool = False,
 ) -> Tensor:
     """`conv2d(x, weight, bias, padding="same")`, then ReLU if asked.
 
-    The result has the faster layout, unless `planar` asks not to leave the contiguous one. With
+    The result has the faster layout, unless `nchw` asks not to leave the contiguous one. With
     `exact`, it has the exact zeros and counts of torch's, and NaN only where that has.
     """
     size = x.shape[-2:]
     if tiles.suits(x, weight, bias, size) and not (exact and tiles.has_exact_results(x, weight)):
-        y = tiles.conv2d(x, weight, bias, size, channels_last=not planar, relu=relu)
+        y = tiles.conv2d(x, weight, bias, size, channels_last=not nchw, relu=relu)
         # An infinity or NaN spoils its whole tile, in every channel.
         if not exact or y.detach()[:, 0].sum().isfinite():
             return y
-    if not planar and applies(x, weight, bias) and x.device.type == "cpu" and x.dim() == 4:
+    if not nchw and applies(x, weight, bias) and x.device.type == "cpu" and x.dim() == 4:
         x = x.contiguous(memory_format=_torch_layout(x, weight))
     y = _torch_conv2d(x, weight, bias)
     return y.relu_() if relu else y

@@ -16,29 +16,31 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..torch_internals import in_activation_checkpoint, version
 
 
-class _Recipe(NamedTuple):
+class _Recomputation(NamedTuple):
     remake: Callable[..., Tensor]
     ingredients: list[Tensor]
     version: int
 
 
-_RECIPES = WeakIdKeyDictionary()
+_RECOMPUTATIONS = WeakIdKeyDictionary()
 
 
-def remember(x: Tensor, remake: Callable[..., Tensor], ingredients: Sequence[Tensor]) -> None:
+def register_recomputation(
+    x: Tensor, remake: Callable[..., Tensor], ingredients: Sequence[Tensor]
+) -> None:
     """Note, for as long as `x` lives, that it equals `remake(*ingredients)`."""
-    _RECIPES[x] = _Recipe(remake, [each.detach() for each in ingredients], version(x))
+    _RECOMPUTATIONS[x] = _Recomputation(remake, [each.detach() for each in ingredients], version(x))
 
 
 def forget(maps: Any) -> Any:
-    """Undo `remember` for a map or a tuple of them, which it returns.
+    """Undo `register_recomputation` for a map or a tuple of them, which it returns.
 
     This is for maps that other code gets: an edit through `.data` or NumPy leaves no trace.
     """
-    if not torch.compiler.is_compiling() and _RECIPES:
+    if not torch.compiler.is_compiling() and _RECOMPUTATIONS:
         for each in maps if isinstance(maps, tuple) else (maps,):
             if isinstance(each, Tensor):
-                _RECIPES.pop(each, None)
+                _RECOMPUTATIONS.pop(each, None)
     return maps
 
 
@@ -52,14 +54,16 @@ class _Keep(torch.autograd.Function):
     """The identity. Its backward runs just before the layer's, and fills the layer's slots."""
 
     @staticmethod
-    def forward(ctx: Any, y: Tensor, slots: list[_Slot], x: Tensor, recipe: _Recipe) -> Tensor:
-        kept, ctx.slots, ctx.remake = [], [], recipe.remake
+    def forward(
+        ctx: Any, y: Tensor, slots: list[_Slot], x: Tensor, recomputation: _Recomputation
+    ) -> Tensor:
+        kept, ctx.slots, ctx.remake = [], [], recomputation.remake
         for slot in slots:
             is_input = slot.tensor.dtype == x.dtype and slot.tensor.is_set_to(x)
             kept.append(None if is_input else slot.tensor)
             ctx.slots.append(weakref.ref(slot))  # so that a slot goes when the layer is done
             del slot.tensor
-        ctx.save_for_backward(*kept, *recipe.ingredients)
+        ctx.save_for_backward(*kept, *recomputation.ingredients)
         return y.detach()
 
     @staticmethod
@@ -74,15 +78,15 @@ class _Keep(torch.autograd.Function):
 
 
 def recomputing_input(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`layer(x)`, without keeping `x` for backward if `remember` has been told how to remake it.
+    """`layer(x)`, without keeping `x` for backward if a recomputation is registered for it.
 
     Gradients must reach `layer` through its result alone, and it must leave `x` as it is.
     """
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return layer(x)
-    recipe = _RECIPES.get(x)
-    # A checkpoint's replay must save the same tensors, and may get a copy of `x` with no recipe.
-    if recipe is None or recipe.version != version(x) or in_activation_checkpoint():
+    recomputation = _RECOMPUTATIONS.get(x)
+    # A checkpoint's replay must save the same tensors, and may get a copy of `x` unregistered.
+    if recomputation is None or recomputation.version != version(x) or in_activation_checkpoint():
         return layer(x)
 
     slots: list[_Slot] = []
@@ -94,6 +98,6 @@ def recomputing_input(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda slot: slot.tensor):
         y = layer(x)
-    y = _Keep.apply(y, slots, x.detach(), recipe)
+    y = _Keep.apply(y, slots, x.detach(), recomputation)
     slots.clear()  # autograd holds on to `pack`
     return y

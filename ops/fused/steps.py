@@ -18,7 +18,7 @@ class Step:
     # The convolution's weight and bias, BatchNorm's, and PReLU's slope. Any may be None.
     parameters: list[Any] = dataclasses.field(default_factory=lambda: [None] * 5)
     # Stride, padding, dilation and output padding, then 1 if transposed. Empty for no convolution.
-    sliding: tuple[int, ...] = ()
+    conv_settings: tuple[int, ...] = ()
     # Whether the convolution is 1x1 and widens, so that to redo it is cheaper than to store it.
     expands: bool = False
     norm: bool = False
@@ -46,18 +46,23 @@ class Step:
         return numbers if slope is None else [*numbers, slope], self.eps, self.relu
 
     def plain(
-        self, x: Tensor, statistics: Any, parameters: Any, keep: Any = None, residual: Any = None
+        self,
+        x: Tensor,
+        statistics: Any,
+        parameters: Any,
+        dropout_mask: Any = None,
+        residual: Any = None,
     ) -> Tensor:
         """The step in torch's own ops, which have derivatives of every order."""
         weight, bias, scale, shift, slope = parameters
-        if s := self.sliding:
+        if s := self.conv_settings:
             x = torch.convolution(x, weight, bias, s[:2], s[2:4], s[4:6], bool(s[8]), s[6:8], 1)
         if not self.norm:
             return x
         mean, variance = (None, None) if self.batch_statistics else statistics
         x = F.batch_norm(x, mean, variance, scale, shift, self.batch_statistics, eps=self.eps)
-        if keep is not None:
-            x = x * keep
+        if dropout_mask is not None:
+            x = x * dropout_mask
         if residual is not None:
             x = add_leading(x, residual)
         if slope is not None:

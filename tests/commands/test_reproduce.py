@@ -22,7 +22,7 @@ from unpoolx.data.source import VOID
 from unpoolx.engine.build import resolved
 from unpoolx.engine.resuming import report_changes
 from unpoolx.importing import enet
-from unpoolx.zoo import circumstances, guards, records, running
+from unpoolx.zoo import environment, guards, records, running
 from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +103,7 @@ def test_a_row_resumes_is_scored_once_and_is_recorded_only_on_request(
     monkeypatch.setattr(script, "ROOT", tmp_path)
     monkeypatch.setattr(records, "FOLDER", tmp_path / "results" / "runs")
     monkeypatch.setattr("zoo_page.PAGES", ())
-    monkeypatch.setattr(circumstances, "CLONE", tmp_path)  # as in an installed package
+    monkeypatch.setattr(environment, "CLONE", tmp_path)  # as in an installed package
 
     def run_script(*arguments):
         monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "run_dir=run", *arguments])
@@ -228,9 +228,9 @@ def test_a_comparison_is_a_row(monkeypatch, capsys):
     assert (result["steps"], ROWS["both"].departures(result["config"])) == (1, [])
 
     for file in contents("run"):
-        if file.name not in ("record.json", circumstances.FILE):
+        if file.name not in ("record.json", environment.FILE):
             file.unlink()
-    monkeypatch.setattr(circumstances, "current_commit", lambda *_: "a later one")
+    monkeypatch.setattr(environment, "current_commit", lambda *_: "a later one")
     again = reproduce("both")
     assert again["commit"] == result["commit"]
     assert records.compared_means(again, "miou") == records.compared_means(result, "miou")
@@ -265,16 +265,16 @@ def test_a_resumed_row_names_the_device_that_it_goes_on_with(monkeypatch):
     with pytest.raises(SystemExit, match="not finished"):
         reproduce("base", "trainer.max_minutes=1e-9", "trainer.device=cpu")
     monkeypatch.setattr(running, "choose_device", {"cpu": "cpu", "auto": "cuda"}.get)
-    assert reproduce("base", "trainer.max_minutes=null")["hardware"] == circumstances.hardware()
+    assert reproduce("base", "trainer.max_minutes=null")["hardware"] == environment.hardware()
 
 
 def test_a_resumed_row_names_each_commit_and_torch_that_trained_it(monkeypatch):
     for commit in ("abc-dirty", "abc"):
-        monkeypatch.setattr(circumstances, "current_commit", lambda *_, name=commit: name)
+        monkeypatch.setattr(environment, "current_commit", lambda *_, name=commit: name)
         with pytest.raises(SystemExit, match="not finished"):
             reproduce("base", "trainer.max_minutes=1e-9")
     first = torch.__version__
-    monkeypatch.setattr(circumstances, "torch", Mock(wraps=torch, __version__="9.0"))
+    monkeypatch.setattr(environment, "torch", Mock(wraps=torch, __version__="9.0"))
     result = reproduce("base", "trainer.max_minutes=null")
     assert (result["commit"], result["torch"]) == ("abc-dirty; abc", f"{first}; 9.0")
 

@@ -10,7 +10,7 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from unpoolx.data.formats.bands import RGB, Bands, choose_bands, look_at, read_as
+from unpoolx.data.formats.bands import RGB, Bands, choose_bands, format_of, read_as
 from unpoolx.data.formats.rasters import describe, read_page
 from unpoolx.data.images import read_image
 from unpoolx.errors import UserError
@@ -232,7 +232,7 @@ def chosen(folder, images, channels=None):
     for number, pixels in enumerate(images):
         path = folder / f"{number}.tif"
         tifffile.imwrite(path, pixels, photometric="rgb" if pixels.ndim == 3 else None)
-        looks[look_at(read_page(path))] = path
+        looks[format_of(read_page(path))] = path
     bands, notes = choose_bands(looks, channels)
     return bands[:2], " ".join(notes)
 

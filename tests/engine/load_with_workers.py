@@ -10,7 +10,7 @@ import torch
 
 from unpoolx import data, tasks
 from unpoolx.engine.batches import TrainingBatches
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 
 
 def main(method, root):
@@ -20,7 +20,9 @@ def main(method, root):
     source = data.create("camvid", root=root)
     task = tasks.create("segmentation", source, augment={"crop": [9, 9], "gamma": 0.5})
     size = task.training_size()
-    batches = TrainingBatches(task, World(torch.device("cpu")), 0, range(1000), 0, size)
+    batches = TrainingBatches(
+        task, DistributedContext(torch.device("cpu")), 0, range(1000), 0, size
+    )
     loader = batches.load(workers=1)
     first = next(loader)
 

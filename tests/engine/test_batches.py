@@ -1,7 +1,7 @@
 import torch
 
 from unpoolx.engine.batches import EvaluationBatches, TrainingBatches
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 
 CPU = torch.device("cpu")
 
@@ -26,7 +26,9 @@ class Numbers:
 
 
 def stream(key, world=None, seed=0, position=0, steps=5):
-    batches = TrainingBatches(Numbers(), world or World(CPU), seed, range(steps), position, 4)
+    batches = TrainingBatches(
+        Numbers(), world or DistributedContext(CPU), seed, range(steps), position, 4
+    )
     return torch.cat([batch[key] for (batch,) in batches.load(workers=0)]).tolist()
 
 
@@ -41,7 +43,7 @@ def test_each_epoch_is_a_new_shuffle_of_every_sample():
 def test_a_sample_depends_only_on_its_position():
     whole = stream("noise")
     assert stream("noise", position=8, steps=3) == whole[8:]
-    assert stream("noise", World(CPU, rank=1, size=2)) == whole[1::2]
+    assert stream("noise", DistributedContext(CPU, rank=1, size=2)) == whole[1::2]
 
 
 def test_loading_leaves_the_models_random_numbers_alone():

@@ -7,9 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from unpoolx import data, models, tasks
 from unpoolx.engine.batches import to_device
+from unpoolx.engine.distributed import join_world, keep_safe_layout
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.world import join_world, keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.ops.fused.setting import fusion
 from unpoolx.settings import parse

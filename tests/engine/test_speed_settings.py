@@ -17,9 +17,9 @@ from unpoolx.data.images import resized
 from unpoolx.engine import compiling
 from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import build_model, build_task, resolved
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.train_step import TrainStep
-from unpoolx.engine.world import World
 from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks import segmentation
@@ -46,7 +46,7 @@ def test_a_step_never_waits_for_the_device(choices, monkeypatch):
     monkeypatch.setitem(registry._PARTS["loss"], "own", lambda x, y: F.cross_entropy(x, y))
     with initialize_config_module("unpoolx.configs", version_base="1.3"):
         config = resolved(compose("train", choices))
-    task, world = build_task(config), World(torch.device("meta"))
+    task, world = build_task(config), DistributedContext(torch.device("meta"))
     trainer = Trainer(config, task, build_model(config, task), world)
     batches = TrainingBatches(task, world, 0, range(1), 0, 2, trainer.settings.accumulate).make(0)
     assert all(term.is_meta for term in trainer.train_step(batches, 0).values())

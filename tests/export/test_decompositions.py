@@ -12,8 +12,8 @@ from torch import nn
 from unpoolx import ops
 from unpoolx.errors import UserError
 from unpoolx.export import onnx_file, program
-from unpoolx.export.interface import Interface, Shape
 from unpoolx.export.quantise import to_int8
+from unpoolx.export.wrapper import ExportWrapper, Shape
 
 HEAVY = bool(os.environ.get("UNPOOLX_TEST_HEAVY"))
 SIZES = [(1, 8, 8), (3, 7, 10), (2, 12, 9), (1, 5, 5)]
@@ -34,14 +34,14 @@ class Custom(nn.Module):
 
 
 def interface_of(model, batch=None, size=None):
-    interface = Interface(model, Shape(batch, size))
-    interface.outputs = {"logits": tuple("nchw")}
-    return interface
+    wrapper = ExportWrapper(model, Shape(batch, size))
+    wrapper.outputs = {"logits": tuple("nchw")}
+    return wrapper
 
 
 def converted(model, batch=None, size=None):
-    interface = interface_of(model, batch, size)
-    return onnx_file.convert(program.capture(interface), interface)
+    wrapper = interface_of(model, batch, size)
+    return onnx_file.convert(program.capture(wrapper), wrapper)
 
 
 def running(graph, runtime="other"):

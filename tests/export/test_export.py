@@ -20,7 +20,7 @@ import unpoolx
 from unpoolx import data, models, ops, registry
 from unpoolx.commands.main import run_command
 from unpoolx.export import decompositions, export, onnx_file, program
-from unpoolx.export.interface import Interface, Shape, as_tuple
+from unpoolx.export.wrapper import ExportWrapper, Shape, as_tuple
 from unpoolx.ops.fused.setting import fusion
 
 heavy = pytest.mark.skipif(
@@ -112,8 +112,8 @@ def plain(saved_as, tmp_path, monkeypatch):
     return write
 
 
-def converted(interface):
-    return onnx_file.convert(program.capture(interface), interface)
+def converted(wrapper):
+    return onnx_file.convert(program.capture(wrapper), wrapper)
 
 
 def kinds_in(content):
@@ -122,11 +122,11 @@ def kinds_in(content):
 
 @torch.no_grad()
 @fusion(False)
-def assert_agrees(interface, run, sizes=INPUTS):
+def assert_agrees(wrapper, run, sizes=INPUTS):
     """Nearly every value is the model's. A flipped switch may spoil a few."""
     for batch, size in sizes:
-        inputs = interface.example(batch, size)
-        outputs = zip(as_tuple(run(inputs)), as_tuple(interface(*inputs.values())), strict=True)
+        inputs = wrapper.example(batch, size)
+        outputs = zip(as_tuple(run(inputs)), as_tuple(wrapper(*inputs.values())), strict=True)
         for got, expected in outputs:
             assert got.shape == expected.shape
             spread = expected.float().std()
@@ -158,39 +158,41 @@ def test_every_model_is_covered():
     ids=str,
 )
 def test_every_model_and_decoder_is_traced(small, name, more):
-    interface = Interface(small(name, **more), Shape(2, None if name == "generator" else (37, 50)))
-    module = program.capture(interface).module()
-    assert_agrees(interface, lambda inputs: module(*inputs.values()), INPUTS[:1])
+    wrapper = ExportWrapper(
+        small(name, **more), Shape(2, None if name == "generator" else (37, 50))
+    )
+    module = program.capture(wrapper).module()
+    assert_agrees(wrapper, lambda inputs: module(*inputs.values()), INPUTS[:1])
 
 
 @pytest.mark.parametrize("name", ["enet", "segnet_basic", "generator"])
 def test_the_zoo_takes_the_default_export(small, enet, name):
-    interface = Interface(enet if name == "enet" else small(name), Shape())
-    content = onnx_file.to_onnx(converted(interface), {}, "onnxruntime")
+    wrapper = ExportWrapper(enet if name == "enet" else small(name), Shape())
+    content = onnx_file.to_onnx(converted(wrapper), {}, "onnxruntime")
     assert_common(content)
-    assert_agrees(interface, onnx_file.runner(content))
+    assert_agrees(wrapper, onnx_file.runner(content))
 
 
 @heavy
 @pytest.mark.parametrize(("name", "more"), CASES, ids=str)
 def test_one_graph_serves_every_size(small, name, more):
-    interface = Interface(small(name, **more), Shape())
-    graph = converted(interface)
+    wrapper = ExportWrapper(small(name, **more), Shape())
+    graph = converted(wrapper)
     for runtime in onnx_file.RUNTIMES:
         content = onnx_file.to_onnx(graph, {}, runtime)
         assert_common(content)
-        assert_agrees(interface, onnx_file.runner(content))
+        assert_agrees(wrapper, onnx_file.runner(content))
 
 
 @heavy
 @pytest.mark.parametrize(("name", "more"), CASES, ids=str)
 def test_one_program_serves_every_size(small, name, more):
-    interface = Interface(small(name, **more), Shape())
-    assert_agrees(interface, program.runner(program.to_program(program.capture(interface), {})))
+    wrapper = ExportWrapper(small(name, **more), Shape())
+    assert_agrees(wrapper, program.runner(program.to_program(program.capture(wrapper), {})))
 
 
 def test_each_runtimes_graph_gives_classes_from_bytes(enet):
-    graph = converted(Interface(enet, Shape(1, (27, 40)), end_to_end=True))
+    graph = converted(ExportWrapper(enet, Shape(1, (27, 40)), end_to_end=True))
     image = torch.randint(256, (1, 27, 40, 3), dtype=torch.uint8)
     expected = enet(image.permute(0, 3, 1, 2) / 255).argmax(1)
     assert len(expected.unique()) > 1
@@ -209,7 +211,7 @@ def test_each_runtimes_graph_gives_classes_from_bytes(enet):
 
 def test_a_phones_accelerator_takes_all_of_enet(enet, tmp_path, caplog):
     pytest.importorskip("onnxruntime", "1.24")  # in 1.23, Core ML has no Ceil
-    graph = converted(Interface(enet, Shape(1, (32, 48))))
+    graph = converted(ExportWrapper(enet, Shape(1, (32, 48))))
     for runtime, part in {"coreml": "CoreML MLProgram", "nnapi": "NNAPI"}.items():
         (tmp_path / "a.onnx").write_bytes(onnx_file.to_onnx(graph, {}, runtime))
         caplog.clear()
@@ -219,7 +221,7 @@ def test_a_phones_accelerator_takes_all_of_enet(enet, tmp_path, caplog):
 
 
 def test_batch_norm_and_padding_are_folded(small):
-    graph = converted(Interface(small("segnet_basic", decoder="nearest"), Shape(1, (31, 32))))
+    graph = converted(ExportWrapper(small("segnet_basic", decoder="nearest"), Shape(1, (31, 32))))
     kinds = kinds_in(onnx_file.to_onnx(graph, {}, "other"))
     assert kinds.count("Conv") == 9
     assert set(kinds[kinds.index("Conv") :]) - {"Slice"} == {"Conv", "Relu", "MaxPool", "Resize"}

@@ -7,8 +7,8 @@ import torch
 
 from unpoolx.errors import UserError
 from unpoolx.export import export, onnx_file
-from unpoolx.export.interface import Interface, Shape
 from unpoolx.export.quantise import to_int8
+from unpoolx.export.wrapper import ExportWrapper, Shape
 
 
 def in_a_tenth(change):
@@ -31,13 +31,11 @@ def in_a_tenth(change):
 )
 def test_a_wrong_result_is_refused(lively, name, end_to_end, spoil):
     arguments = {"num_classes": 4, "width": 0.06} if name == "segnet_basic" else {}
-    interface = Interface(lively(name, **arguments), Shape(), end_to_end)
+    wrapper = ExportWrapper(lively(name, **arguments), Shape(), end_to_end)
 
     def verify(change):
-        batches = iter([interface.example(1, (16, 40))])
-        export._verify(
-            interface, lambda _: lambda x: change(interface(*x.values())), b"", batches, ""
-        )
+        batches = iter([wrapper.example(1, (16, 40))])
+        export._verify(wrapper, lambda _: lambda x: change(wrapper(*x.values())), b"", batches, "")
 
     verify(lambda output: output)
     with pytest.raises(UserError, match="does not compute what the model does"):

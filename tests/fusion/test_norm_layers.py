@@ -12,8 +12,8 @@ from torch import nn
 
 from unpoolx import ops
 from unpoolx.fusion import AddShortcut, Sequential, run
+from unpoolx.fusion.groups import Group
 from unpoolx.fusion.plan import plan
-from unpoolx.fusion.runs import Run
 from unpoolx.models.blocks import norm_act
 from unpoolx.ops.fused.layers_library import channels_first, channels_last, kernels
 from unpoolx.ops.fused.recompute import recomputing_input
@@ -310,7 +310,7 @@ def test_recomputing_keeps_an_input_that_was_changed_in_place():
 )
 def test_other_layers_are_called_as_they_are(layer):
     x = torch.randn(2, 4, 5, 5)
-    assert [type(each) for each in plan([layer])] == [Run]
+    assert [type(each) for each in plan([layer])] == [Group]
     assert torch.equal(run([layer], x), layer(x))
 
 

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import normalize
 
 from unpoolx import load, ops
 from unpoolx.engine.batch_norm import calibrating
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.errors import UserError
 from unpoolx.models import create, identity_start
 from unpoolx.models.identity_start import start_bottleneck_as_identity
@@ -250,7 +250,10 @@ def test_unet_takes_vggs_encoder_and_keeps_it_when_fine_tuned(batch_norm, train,
 def test_a_calibrated_encoder_gives_vggs_features_in_training_mode(name, batch_norm, tmp_path):
     vgg, image = narrow_vgg(batch_norm), torch.rand(4, 3, 64, 96)
     model = create(name, width=WIDTH, pretrained=saved(vgg.state_dict(), tmp_path / "vgg.pth"))
-    with torch.no_grad(), calibrating(model.eval().encoder, World(torch.device("cpu"))):
+    with (
+        torch.no_grad(),
+        calibrating(model.eval().encoder, DistributedContext(torch.device("cpu"))),
+    ):
         model(image)
     expected = vgg.features(imagenet(image))
     close = {"rtol": 0, "atol": 0.002 * expected.max().item()}

@@ -157,9 +157,9 @@ def test_a_bound_is_named_in_the_scores_and_their_tables(monkeypatch):
     task = Segmentation(data.create("scenes", size=[120, 160]), boundary_f1=True)
     batch = task.collate([task.evaluation_sample("val", index) for index in range(2)])
     logits = F.one_hot(batch["mask"].roll(3, 2).long().clamp(max=6)).movedim(-1, 1).float()
-    exact = task.scores(task.tally(lambda _: logits, batch))
+    exact = task.scores(task.metric_state(lambda _: logits, batch))
     monkeypatch.setattr(boundary, "MAX_WORK", 0)
-    bound = task.scores(task.tally(lambda _: logits, batch))
+    bound = task.scores(task.metric_state(lambda _: logits, batch))
     assert (exact["boundary_f1_bounds"], bound["boundary_f1_bounds"]) == (0, 2)
     assert ["lower bound" in task.report(each) for each in (exact, bound)] == [False, True]
 

@@ -92,7 +92,7 @@ def test_each_way_of_using_labels_trains_every_parameter(options, counts, pictur
 
     batch = validation_batch(task, 3)
     model.requires_grad_(False)
-    assert task.monitor in task.scores(task.tally(model, batch))
+    assert task.monitor in task.scores(task.metric_state(model, batch))
     drawn = task.pictures(model, batch).values()
     assert [(p.dtype, len(p)) for p in drawn] == [(torch.uint8, 3)] * pictures
 
@@ -130,7 +130,7 @@ def test_reconstruction_scores_match_scikit_learn():
     images = batch["image"] / 255
     pairs = zip(images.flatten(1), model(images).flatten(1), strict=True)
     errors = torch.tensor([mean_squared_error(*pair) for pair in pairs])
-    assert task.scores(task.tally(model, batch)) == pytest.approx(
+    assert task.scores(task.metric_state(model, batch)) == pytest.approx(
         {
             "images": 20,
             "mse": errors.mean().item(),
@@ -169,7 +169,7 @@ def test_generation_scores_match_scikit_learn_and_a_neighbouring_view():
     view = task.source.split("val").views[0]
     neighbour = task.source.load(view._replace(azimuth=view.azimuth - 360 / 31))[:3] / 255
     true_image, true_mask = batch["image"].flatten(), batch["mask"].flatten()
-    assert task.scores(task.tally(lambda *_: (image, mask), batch)) == pytest.approx(
+    assert task.scores(task.metric_state(lambda *_: (image, mask), batch)) == pytest.approx(
         {
             "images": 1,
             "mse": mean_squared_error(true_image, image.flatten()),

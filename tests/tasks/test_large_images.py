@@ -5,8 +5,8 @@ import torch
 
 from unpoolx import data, models, tasks
 from unpoolx.engine import evaluation
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.world import World
 from unpoolx.prediction.inference import Predictor
 from unpoolx.tasks import confusion
 from unpoolx.tasks.tiles import Tiling
@@ -15,7 +15,7 @@ from unpoolx.tasks.tiles import Tiling
 def evaluator(image_size, batch_size=4, **options):
     source = data.create("scenes", size=image_size, val_images=4)
     task = tasks.create("segmentation", source, **options)
-    return Evaluator(task, World(torch.device("cpu")), batch_size, 0, True)
+    return Evaluator(task, DistributedContext(torch.device("cpu")), batch_size, 0, True)
 
 
 @pytest.fixture

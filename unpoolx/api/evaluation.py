@@ -18,8 +18,8 @@ from unpoolx.data.roots import absolute
 from unpoolx.data.source import SegmentationSource, Source
 from unpoolx.engine import by_case, ensemble, per_image, run_folder
 from unpoolx.engine.build import Config, arguments, place, refuse_interpolations, resolved
+from unpoolx.engine.distributed import join_world
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.models.registry import Model

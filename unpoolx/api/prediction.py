@@ -15,8 +15,8 @@ from unpoolx.data.pairs import first_of
 from unpoolx.data.roots import absolute
 from unpoolx.engine import ensemble
 from unpoolx.engine.build import MAX_SEED, Config, resolved
+from unpoolx.engine.distributed import choose_device
 from unpoolx.engine.ensemble import Checkpoints
-from unpoolx.engine.world import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import WriteError
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
@@ -24,9 +24,9 @@ from unpoolx.prediction import media, outputs
 from unpoolx.prediction.console import progress, say
 from unpoolx.prediction.inference import Predictor
 from unpoolx.prediction.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
-from unpoolx.prediction.painter import MAIN, Painter
 from unpoolx.prediction.palette import mask_palette
 from unpoolx.prediction.reading import Reader
+from unpoolx.prediction.renderer import MAIN, Renderer
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS, Tiling
 
@@ -53,19 +53,19 @@ def predict(checkpoint: Checkpoints, input: Any, **keys: Any) -> Any:
         if out is not None:
             return write_predictions(options)
         _check(options)
-        painter = _open(options)
+        renderer = _open(options)
         if isinstance(input, list | tuple):
-            return [_result(painter, each, f"Image {k}") for k, each in enumerate(input)]
+            return [_result(renderer, each, f"Image {k}") for k, each in enumerate(input)]
         if is_path and not Path(options["input"]).expanduser().is_file():
-            files = _inputs(options["input"], painter, in_memory=True).files
-            return {file: _result(painter, file) for file in files}
-        return _result(painter, input)
+            files = _inputs(options["input"], renderer, in_memory=True).files
+            return {file: _result(renderer, file) for file in files}
+        return _result(renderer, input)
 
 
-def _result(painter: Painter, image: object, name: str = "The image") -> Any:
+def _result(renderer: Renderer, image: object, name: str = "The image") -> Any:
     if isinstance(image, str | os.PathLike):
-        return media.open_file(Path(image).expanduser(), painter).result()
-    return painter.result(painter.reader.from_memory(image, name))
+        return media.open_file(Path(image).expanduser(), renderer).result()
+    return renderer.result(renderer.reader.from_memory(image, name))
 
 
 def write_predictions(options: Config) -> Path:
@@ -75,44 +75,44 @@ def write_predictions(options: Config) -> Path:
     out = absolute(options["out"] or "")
     if not options["out"] or (out.exists() and not out.is_dir()):
         raise UserError(f"out must name a folder for the results, not {options['out']!r}.")
-    painter = _open(options)
-    inputs = _inputs(str(options["input"]), painter)
-    jobs = [media.open_file(file, painter, writing=True) for file in inputs.files]
-    paths = outputs.output_paths(inputs, [job.suffixes() for job in jobs])
+    renderer = _open(options)
+    inputs = _inputs(str(options["input"]), renderer)
+    jobs = [media.open_file(file, renderer, writing=True) for file in inputs.files]
+    paths = outputs.output_paths(inputs, [writer.suffixes() for writer in jobs])
     plan = [
-        (job, {folder: out / path for folder, path in own.items()})
-        for job, own in zip(jobs, paths, strict=True)
+        (writer, {folder: out / path for folder, path in own.items()})
+        for writer, own in zip(jobs, paths, strict=True)
     ]
-    claims = [job.claims(targets) for job, targets in plan]
+    claims = [writer.claims(targets) for writer, targets in plan]
     outputs.require_distinct([path for paths in claims for path in paths], inputs)
-    for job, claimed in zip(jobs, claims, strict=True):
-        job.author.require_replaceable(*claimed)
-    if painter.classifies:
+    for writer, claimed in zip(jobs, claims, strict=True):
+        writer.author.require_replaceable(*claimed)
+    if renderer.classifies:
         outputs.AUTHOR.require_replaceable(out / CLASSES)
     if earlier := [own[MAIN] for _, own in plan if MAIN in own and own[MAIN].exists()]:
         print(f"Replacing earlier predictions: {first_of(earlier)}")
 
     done, classes, start = Counter[str](), dict[str, str](), time.monotonic()
-    for job, targets in progress(plan, "file", len(plan)):
+    for writer, targets in progress(plan, "file", len(plan)):
         try:
-            job.write(targets)
+            writer.write(targets)
         except WriteError:
             raise
         except UserError as error:
             say(f"Skipped: {error}", sys.stderr)
             continue
-        done[job.noun] += 1
-        name = _printable(job.file.relative_to(inputs.base))
-        for page, label in enumerate(job.labels):
-            classes[f"{name}[{page}]" if len(job.labels) > 1 else name] = label
+        done[writer.noun] += 1
+        name = _printable(writer.file.relative_to(inputs.base))
+        for page, label in enumerate(writer.labels):
+            classes[f"{name}[{page}]" if len(writer.labels) > 1 else name] = label
 
     if done:
-        if painter.classifies:
+        if renderer.classifies:
             outputs.add_classes(out / CLASSES, classes)
-        extras = [f"{each}/" for each in painter.folders if each] + [CLASSES] * painter.classifies
+        extras = [f"{each}/" for each in renderer.folders if each] + [CLASSES] * renderer.classifies
         counts = ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in done.items())
         print(
-            f"Predicted {counts} with {painter.predictor.model.name} in "
+            f"Predicted {counts} with {renderer.predictor.model.name} in "
             f"{time.monotonic() - start:.1f} s. See {out}"
             + (f", and its {' and '.join(extras)}" if extras else "")
         )
@@ -135,7 +135,7 @@ def _check(options: Config) -> None:
         require_size("size, unless it is auto or null,", options["size"])
 
 
-def _inputs(given: str, painter: Painter, in_memory: bool = False) -> Inputs:
+def _inputs(given: str, renderer: Renderer, in_memory: bool = False) -> Inputs:
     found = find_images(given, STILL_SUFFIXES | VIDEO_SUFFIXES)
     if found.passed_over:
         print(f"Passing over what is not named like an image: {first_of(found.passed_over)}")
@@ -145,7 +145,7 @@ def _inputs(given: str, painter: Painter, in_memory: bool = False) -> Inputs:
     # A clip among photos stops nothing, and fills no memory.
     obstacles = {}
     for suffix in sorted(set(map(suffix_of, inputs.files))):
-        if reason := media.obstacle(suffix, painter):
+        if reason := media.obstacle(suffix, renderer):
             obstacles[suffix] = reason
         elif in_memory and suffix in VIDEO_SUFFIXES:
             obstacles[suffix] = "Give a video alone, or with out=."
@@ -157,7 +157,7 @@ def _inputs(given: str, painter: Painter, in_memory: bool = False) -> Inputs:
     return inputs
 
 
-def _open(options: Config) -> Painter:
+def _open(options: Config) -> Renderer:
     given = {key: options[key] for key in ("size", "samples", "flips") if options[key] != "auto"}
     saved, model = ensemble.read(ensemble.locate(options["checkpoint"]), given, options["seed"])
     margin = options["margin"]
@@ -178,7 +178,7 @@ def _open(options: Config) -> Painter:
         raise UserError(f"{model.name} draws no samples: bayesian_segnet does. Leave out samples=.")
     colours, palette = saved["data"].get("class_colours", ()), mask_palette(saved)
     wanted = options["overlay"], options["opacity"], "size" in given, options["probabilities"]
-    return Painter(predictor, Reader(saved), colours, palette, *wanted)
+    return Renderer(predictor, Reader(saved), colours, palette, *wanted)
 
 
 def _printable(path: Path) -> str:

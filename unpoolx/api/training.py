@@ -15,11 +15,11 @@ from unpoolx.checks import check_choice
 from unpoolx.data.roots import is_location
 from unpoolx.engine import run_folder, run_pictures, training
 from unpoolx.engine.build import resolved
+from unpoolx.engine.distributed import join_world
 from unpoolx.engine.interpolation import calls_resolver, escape, map_text
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import Outcome
-from unpoolx.engine.world import join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.recipe_names import SHORT_FORMS, weights_name

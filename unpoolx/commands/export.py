@@ -11,7 +11,7 @@ from unpoolx.data.roots import absolute
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
 from unpoolx.export.export import AUTHOR, export
-from unpoolx.export.interface import Shape
+from unpoolx.export.wrapper import Shape
 from unpoolx.limits import limit
 from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS

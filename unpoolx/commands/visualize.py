@@ -22,7 +22,7 @@ from unpoolx.data.formats.bands import Bands, as_floats, read_as
 from unpoolx.data.images import IMAGE_SUFFIXES
 from unpoolx.data.source import SegmentationSource
 from unpoolx.engine.build import Config, arguments
-from unpoolx.engine.world import choose_device
+from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.models.projection import Projection, Projector

@@ -17,11 +17,11 @@ from unpoolx.comparison.records import Record, has_weights
 from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings, judged
 from unpoolx.data.class_names import named_background
 from unpoolx.engine.build import Config, resolved
+from unpoolx.engine.distributed import DistributedContext, threads_in_use
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.training import new_trainer
-from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import Reports
 from unpoolx.tasks.confusion import FOREGROUND_DICE, by_class, foreground_dice
 from unpoolx.tasks.task import Scores, Task
@@ -38,7 +38,12 @@ def reports(home: Path) -> Reports:
 
 
 def write_report(
-    home: Path, plan: Plan, done: list[list[Record]], tasks: list[Task], split: str, world: World
+    home: Path,
+    plan: Plan,
+    done: list[list[Record]],
+    tasks: list[Task],
+    split: str,
+    world: DistributedContext,
 ) -> str:
     """`done` has each variant's runs, and `tasks` its task on the first fold. Returns Markdown."""
     trainers = _trained(home, plan, tasks, world)
@@ -103,7 +108,9 @@ def _timed_config(home: Path, plan: Plan, variant: Variant) -> Config:
     return config
 
 
-def _trained(home: Path, plan: Plan, tasks: list[Task], world: World) -> dict[str, Trainer]:
+def _trained(
+    home: Path, plan: Plan, tasks: list[Task], world: DistributedContext
+) -> dict[str, Trainer]:
     """For each variant that has one, the first seed of the first fold that still has weights."""
     trainers = {}
     for variant, task in zip(plan.variants, tasks, strict=True):

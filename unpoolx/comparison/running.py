@@ -24,12 +24,12 @@ from unpoolx.comparison.same_data import LEARNT_FROM, Contents, weights_digest
 from unpoolx.data.source import Source
 from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
+from unpoolx.engine.distributed import DistributedContext, join_world
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.loop import Diverged
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
-from unpoolx.engine.world import World, join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.settings import parse
@@ -66,7 +66,7 @@ def compare(
             return runner.stop
         _require_same_images(plan, done, runner.split)
         if world.is_main:  # alone, so that the times are those of one device
-            alone = World(world.device)
+            alone = DistributedContext(world.device)
             print(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
             print(f"Tables and pictures: {home}")
     return None
@@ -76,7 +76,11 @@ class Runner:
     """Opens the data of every fold, and settles which images all the runs are scored on."""
 
     def __init__(
-        self, home: Path, plan: Plan, world: World, on_start: Callable[[], None] = lambda: None
+        self,
+        home: Path,
+        plan: Plan,
+        world: DistributedContext,
+        on_start: Callable[[], None] = lambda: None,
     ) -> None:
         self.home, self.plan, self.world, self.on_start = home, plan, world, on_start
         first = resolved(plan.variants[0].config)

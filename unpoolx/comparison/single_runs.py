@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unpoolx.comparison.plan import Plan, Variant
 from unpoolx.comparison.running import Runner
-from unpoolx.engine.world import join_world
+from unpoolx.engine.distributed import join_world
 
 
 def finish(

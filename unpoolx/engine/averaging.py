@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from unpoolx.engine.batch_norm import norm_layers
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 
 
 class Average:
@@ -17,7 +17,7 @@ class Average:
     It is swapped into the model rather than kept in a second one: not every model can be copied.
     """
 
-    def __init__(self, model: nn.Module, decay: float, world: World) -> None:
+    def __init__(self, model: nn.Module, decay: float, world: DistributedContext) -> None:
         self.decay, self.world = decay, world
         buffers = [buffer for layer in norm_layers(model) for buffer in layer.buffers()]
         self.counters = [buffer for buffer in buffers if not buffer.is_floating_point()]

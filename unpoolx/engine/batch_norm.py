@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 
 MOMENTUM = 0.1
 
@@ -49,7 +49,7 @@ def recomputing(model: nn.Module, frozen: Collection[BatchNorm] = ()) -> Iterato
 
 @contextmanager
 def calibrating(
-    model: nn.Module, world: World, frozen: Collection[BatchNorm] = ()
+    model: nn.Module, world: DistributedContext, frozen: Collection[BatchNorm] = ()
 ) -> Iterator[None]:
     """Make training mode compute what eval mode does, on the forward passes made inside.
 
@@ -87,7 +87,7 @@ def synchronise(model: nn.Module) -> None:
             model.set_submodule(name, nn.SyncBatchNorm.convert_sync_batchnorm(layer))
 
 
-def share_statistics(layers: list[BatchNorm], world: World) -> None:
+def share_statistics(layers: list[BatchNorm], world: DistributedContext) -> None:
     for layer in layers:
         for statistic in (layer.running_mean, layer.running_var):
             if statistic is not None:

@@ -24,14 +24,14 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from unpoolx.engine.world import World, machine_memory, suits_channels_last
+from unpoolx.engine.distributed import DistributedContext, machine_memory, suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Task, Tensors
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class Draw(IntEnum):
+class RandomStream(IntEnum):
     """What random numbers are drawn for. Each purpose has a sequence of its own."""
 
     SHUFFLE = 0
@@ -40,13 +40,13 @@ class Draw(IntEnum):
     EVALUATION = 3
 
 
-def derive_seed(seed: int, purpose: Draw, *position: int) -> int:
+def derive_seed(seed: int, purpose: RandomStream, *position: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=(purpose, *position)).generate_state(1)[0])
 
 
 @functools.lru_cache(maxsize=2)
 def _shuffle(seed: int, epoch: int, size: int) -> list[int]:
-    generator = torch.Generator().manual_seed(derive_seed(seed, Draw.SHUFFLE, epoch))
+    generator = torch.Generator().manual_seed(derive_seed(seed, RandomStream.SHUFFLE, epoch))
     return torch.randperm(size, generator=generator).tolist()
 
 
@@ -127,7 +127,7 @@ class TrainingBatches(Batches):
     """For each of `steps`, this rank's share of `accumulate` batches, from `position` onwards."""
 
     task: Task
-    world: World
+    world: DistributedContext
     seed: int
     steps: range
     position: int
@@ -148,7 +148,7 @@ class TrainingBatches(Batches):
     def _sample(self, position: int, step: int) -> Tensors:
         size = self.task.training_size()
         epoch, place = divmod(position, size)
-        torch.default_generator.manual_seed(derive_seed(self.seed, Draw.SAMPLE, position))
+        torch.default_generator.manual_seed(derive_seed(self.seed, RandomStream.SAMPLE, position))
         sample = self.task.training_sample(_shuffle(self.seed, epoch, size)[place], step)
         # Memory that is taken bit by bit is never refused: the system kills the process instead.
         count = self.batch_size * self.accumulate // self.world.size
@@ -177,7 +177,7 @@ class EvaluationBatches(Batches):
     def make(self, item: int) -> list[Tensors]:
         start = self.starts[item]
         stop = min(start + self.batch_size, len(self.task.source.split(self.split)))
-        torch.default_generator.manual_seed(derive_seed(0, Draw.SAMPLE, start))
+        torch.default_generator.manual_seed(derive_seed(0, RandomStream.SAMPLE, start))
         samples = [self.task.evaluation_sample(self.split, index) for index in range(start, stop)]
         runs = itertools.groupby(samples, lambda sample: [part.shape for part in sample.values()])
         return [self.task.collate(list(run)) for _, run in runs]

@@ -8,8 +8,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from unpoolx import data, models, registry, tasks
 from unpoolx.data.formats.bands import RGB
 from unpoolx.engine import batch_norm
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.interpolation import map_text
-from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models.adapter import needed_adapter
 from unpoolx.models.registry import Model, add_adapter, has_users_parts
@@ -66,17 +66,17 @@ def build_model(config: Config, task: Task) -> Model:
     name, decoder = config["model"]["name"], config["decoder"]
     taken = registry.keywords("model", name)
     chosen = {"decoder": decoder if arguments(decoder) else decoder["name"]}
-    decided = task.model_arguments()
+    from_data = task.model_arguments()
     if "**" not in taken or "num_classes" in taken:  # or else it hands them all to another model
         known = {*taken, "band_statistics"}  # which `create` takes for any model
-        decided = {key: value for key, value in decided.items() if key in known}
+        from_data = {key: value for key, value in from_data.items() if key in known}
         if "decoder" not in taken and chosen["decoder"] == DEFAULT_DECODER:
             chosen = {}
         elif "decoder" not in taken and "**" not in taken:
             raise UserError(
                 f"{name} takes no decoder argument, so it cannot use {decoder['name']}."
             )
-    model = models.create(name, **chosen | arguments(config["model"]) | decided)
+    model = models.create(name, **chosen | arguments(config["model"]) | from_data)
     if model.task != config["task"]["name"]:
         raise UserError(f"{model.name} does {model.task}. Leave out task=.")
     if model.task == "segmentation" and has_users_parts(model):
@@ -85,7 +85,7 @@ def build_model(config: Config, task: Task) -> Model:
     return model
 
 
-def place(model: Model, world: World, channels_last: bool) -> None:
+def place(model: Model, world: DistributedContext, channels_last: bool) -> None:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model.to(world.device, memory_format=layout)  # type: ignore[call-overload]
     if world.size > 1 and world.device.type == "cuda":

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Tensors
 
@@ -27,7 +27,12 @@ class Compiled:
     """
 
     def __init__(
-        self, model: nn.Module, losses: Losses, settings: TrainerSettings, world: World, steps: int
+        self,
+        model: nn.Module,
+        losses: Losses,
+        settings: TrainerSettings,
+        world: DistributedContext,
+        steps: int,
     ) -> None:
         self.model, self.losses, self.always = model, losses, settings.compile is True
         self.is_on = self.always or (
@@ -89,6 +94,6 @@ def _timing_cudnn_kernels(on: bool) -> Iterator[None]:
         torch.backends.cudnn.benchmark = before
 
 
-def _pays(world: World) -> bool:
+def _pays(world: DistributedContext) -> bool:
     has_triton = importlib.util.find_spec("triton") is not None
     return world.device.type == "cuda" and world.size == 1 and has_triton

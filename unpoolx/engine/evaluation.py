@@ -15,12 +15,12 @@ from unpoolx.checkpoints.held_out import (
     leave_out_trained,
     with_training_on,
 )
-from unpoolx.engine.batches import Draw, EvaluationBatches, derive_seed, to_device
+from unpoolx.engine.batches import EvaluationBatches, RandomStream, derive_seed, to_device
 from unpoolx.engine.build import place
+from unpoolx.engine.distributed import DistributedContext, keep_safe_layout
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.world import World, keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import EACH, Scores, Task, Tensors
 
@@ -34,14 +34,16 @@ class Abandoned(Exception):
 @dataclass
 class Evaluator:
     task: Task
-    world: World
+    world: DistributedContext
     batch_size: int
     workers: int
     channels_last: bool
     trains: bool = False  # whether the models learn from the task's training split
 
     @classmethod
-    def of_trainer(cls, task: Task, settings: TrainerSettings, world: World) -> "Evaluator":
+    def of_trainer(
+        cls, task: Task, settings: TrainerSettings, world: DistributedContext
+    ) -> "Evaluator":
         workers = world.loader_workers(settings.workers)
         leave_out_own_training(task.source, "val")
         return cls(task, world, settings.eval_batch_size, workers, settings.channels_last, True)
@@ -62,7 +64,7 @@ class Evaluator:
     def score_each(
         self, model: nn.Module, split: str, interrupted: Callable[[], bool] = lambda: False
     ) -> tuple[Scores, list[Tensors]]:
-        """The split's scores, and each sample's own tallies, if the task makes any."""
+        """The split's scores, and each sample's own metric state, if the task makes any."""
         keep_safe_layout(model.eval())
         about = self._hold_out(model, split)
         size = self.size(split)
@@ -70,24 +72,25 @@ class Evaluator:
         batch_size = self._fitting_batch_size(split)
         starts = range(0, size, batch_size)[self.world.rank :: self.world.size]
         loader = EvaluationBatches(self.task, split, starts, batch_size).load(self.workers)
-        tallies: Tensors = {}
+        state: Tensors = {}
         samples: dict[int, Tensors] = {}
         with closing(loader), progress_bar(split, len(starts), "batch", self.world) as bar:
             for start, batches in zip(starts, loader, strict=True):
                 if interrupted():
                     break
-                torch.manual_seed(derive_seed(0, Draw.EVALUATION, start))  # Monte Carlo dropout
+                # For Monte Carlo dropout.
+                torch.manual_seed(derive_seed(0, RandomStream.EVALUATION, start))
                 own: list[Tensors] = []
                 for batch in batches:
-                    tally = self.task.tally(model, self._place(batch))
-                    own += _pop_samples(tally)
-                    _add(tallies, tally)
+                    batch_state = self.task.metric_state(model, self._place(batch))
+                    own += _pop_samples(batch_state)
+                    _add(state, batch_state)
                 samples.update(enumerate(own, start))
                 bar.update()
         if self.world.any(interrupted()):
             raise Abandoned
         total: Tensors = {}
-        for part, their_samples in self.world.gather((tallies, samples)):
+        for part, their_samples in self.world.gather((state, samples)):
             _add(total, part)
             samples = samples | their_samples
         scores = {"split": split, "images": size} | about | self.task.scores(total)
@@ -123,7 +126,7 @@ class Evaluator:
         """A batch of samples from all over the split; neighbours are often alike."""
         size = self.size(split)
         count = min(size, count)
-        torch.manual_seed(derive_seed(0, Draw.EVALUATION))
+        torch.manual_seed(derive_seed(0, RandomStream.EVALUATION))
         indices = (k * size // count for k in range(count))
         samples = [self.task.excerpt(self.task.evaluation_sample(split, k)) for k in indices]
         alike = [
@@ -151,9 +154,9 @@ class Evaluator:
         return to_device(batch, self.world.device, self.channels_last)
 
 
-def _pop_samples(tally: Tensors) -> list[Tensors]:
-    names = [name for name in tally if name.startswith(EACH)]
-    columns = {name.removeprefix(EACH): tally.pop(name).cpu() for name in names}
+def _pop_samples(batch_state: Tensors) -> list[Tensors]:
+    names = [name for name in batch_state if name.startswith(EACH)]
+    columns = {name.removeprefix(EACH): batch_state.pop(name).cpu() for name in names}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

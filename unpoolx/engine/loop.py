@@ -13,8 +13,9 @@ from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.engine import batch_norm
 from unpoolx.engine.averaging import Average
-from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
+from unpoolx.engine.batches import RandomStream, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.evaluation import Abandoned, Evaluator
 from unpoolx.engine.freezing import freeze
 from unpoolx.engine.logger import Logger, Progress, curve_values
@@ -25,7 +26,6 @@ from unpoolx.engine.schedule import Schedule
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.train_step import TrainStep
-from unpoolx.engine.world import World
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse
@@ -43,7 +43,7 @@ class Trainer:
 
     logger: Logger
 
-    def __init__(self, config: Config, task: Task, model: Model, world: World) -> None:
+    def __init__(self, config: Config, task: Task, model: Model, world: DistributedContext) -> None:
         self.config, self.task, self.model, self.world = config, task, model, world
         self.settings = settings = parse(TrainerSettings, "trainer", config["trainer"])
         self.schedule = parse(Schedule, "schedule", config["schedule"])
@@ -182,7 +182,7 @@ class Trainer:
 
     def _seed_step(self) -> None:
         position = (self.progress.step, self.world.rank)
-        torch.manual_seed(derive_seed(self.config["seed"], Draw.STEP, *position))
+        torch.manual_seed(derive_seed(self.config["seed"], RandomStream.STEP, *position))
 
     def _must_stop(self, stop: Stop) -> bool:
         votes = self.world.sum({"signal": stop.signalled(), "time": stop.out_of_time()})

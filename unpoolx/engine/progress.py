@@ -4,11 +4,11 @@ import sys
 
 from tqdm import tqdm
 
-from unpoolx.engine.world import World
+from unpoolx.engine.distributed import DistributedContext
 
 
 def progress_bar(
-    label: str, total: int, unit: str, world: World, done: int = 0, delay: float = 5
+    label: str, total: int, unit: str, world: DistributedContext, done: int = 0, delay: float = 5
 ) -> tqdm:
     """A bar that lines are written above needs no `delay`, or tqdm may leave it behind."""
     interval = 0.2 if sys.stderr.isatty() else 30

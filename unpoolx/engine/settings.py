@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from unpoolx.checks import check_choice
+from unpoolx.engine.distributed import suits_channels_last
 from unpoolx.engine.early_stopping import EarlyStopping
-from unpoolx.engine.world import suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.limits import check_limits
 from unpoolx.settings import require

@@ -11,10 +11,10 @@ from torch.nn.parallel import DistributedDataParallel
 from unpoolx.engine import batch_norm
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.compiling import Compiled, Losses
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.optimiser import Optimiser
 from unpoolx.engine.precision import choose_precision
 from unpoolx.engine.settings import TrainerSettings
-from unpoolx.engine.world import World
 from unpoolx.models.registry import Model, has_users_parts
 from unpoolx.subnormals import flushing_subnormals
 from unpoolx.tasks.task import Task, Tensors
@@ -27,7 +27,7 @@ class TrainStep:
         task: Task,
         optimiser: Optimiser,
         settings: TrainerSettings,
-        world: World,
+        world: DistributedContext,
         steps: int,
         frozen: Collection[batch_norm.BatchNorm] = (),
     ) -> None:

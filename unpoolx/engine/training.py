@@ -16,6 +16,7 @@ from unpoolx.data.roots import is_location
 from unpoolx.engine import run_folder
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.build import Config, build_model, build_task, merged, resolved
+from unpoolx.engine.distributed import DistributedContext, threads_in_use
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
 from unpoolx.engine.interpolation import escape
@@ -24,7 +25,6 @@ from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import report_changes
 from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
-from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
 from unpoolx.models.registry import has_users_parts
 from unpoolx.ops.build import build_together
@@ -49,7 +49,7 @@ class Stage:
 
 
 @contextmanager
-def holding(folder: Path | None, world: World, label: str = "run") -> Iterator[Path]:
+def holding(folder: Path | None, world: DistributedContext, label: str = "run") -> Iterator[Path]:
     """The main rank's lock, and its folder: a name with the time in it differs among ranks."""
     with ExitStack() as lock:
         yield world.on_main(lambda: lock.enter_context(run_folder.locked(folder, label)))
@@ -58,7 +58,7 @@ def holding(folder: Path | None, world: World, label: str = "run") -> Iterator[P
 def train(
     config: DictConfig,
     folder: Path,
-    world: World,
+    world: DistributedContext,
     stop: Stop,
     on_start: Callable[[], None] = lambda: None,
     data_arguments: Config | None = None,
@@ -106,7 +106,7 @@ def train(
 def _prepare(
     config: DictConfig,
     folder: Path,
-    world: World,
+    world: DistributedContext,
     locks: ExitStack,
     data_arguments: Config | None,
     is_last: bool = True,
@@ -164,7 +164,9 @@ def _read_last(folder: Path) -> Checkpoint | None:
     return saved
 
 
-def new_trainer(config: Config, world: World, data_arguments: Config | None = None) -> Trainer:
+def new_trainer(
+    config: Config, world: DistributedContext, data_arguments: Config | None = None
+) -> Trainer:
     start = checkpoint.read(config["init"]) if config["init"] else None
     task = build_task(config, data_arguments)
     model = build_model(_expecting_input_of(start, config) if start else config, task)
@@ -189,7 +191,7 @@ def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
     return config | {"model": {key: changes.get(key, old) for key, old in ours.items()}}
 
 
-def _resumed_trainer(config: Config, saved: Checkpoint, world: World) -> Trainer:
+def _resumed_trainer(config: Config, saved: Checkpoint, world: DistributedContext) -> Trainer:
     for line in report_changes(saved["training"]["config"], config):
         print(line)
     locations = {key: value for key, value in config["data"].items() if is_location(key)}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from unpoolx.export.interface import Interface, Runner, as_tuple
+from unpoolx.export.wrapper import ExportWrapper, Runner, as_tuple
 from unpoolx.ops.fused.setting import fusion
 
 TOLERANCE = 1 / 255  # of an image's values
@@ -18,13 +18,13 @@ TOLERANCE = 1 / 255  # of an image's values
 @torch.no_grad()
 @fusion(False)  # the plain layers define the model, and need no compiler
 def agreement(
-    interface: Interface, run: Runner, batches: Iterable[Mapping[str, Tensor]]
+    wrapper: ExportWrapper, run: Runner, batches: Iterable[Mapping[str, Tensor]]
 ) -> dict[str, list[tuple[int, int]]]:
     """For each output and batch, how many pixels (or images) agree, and how many there are."""
-    counts: dict[str, list[tuple[int, int]]] = {name: [] for name in interface.outputs}
+    counts: dict[str, list[tuple[int, int]]] = {name: [] for name in wrapper.outputs}
     for inputs in batches:
-        pairs = zip(as_tuple(interface(*inputs.values())), as_tuple(run(inputs)), strict=True)
-        for name, (expected, exported) in zip(interface.outputs, pairs, strict=True):
+        pairs = zip(as_tuple(wrapper(*inputs.values())), as_tuple(run(inputs)), strict=True)
+        for name, (expected, exported) in zip(wrapper.outputs, pairs, strict=True):
             if expected.shape != exported.shape:
                 agrees = torch.zeros_like(expected if name == "classes" else expected[:, 0]).bool()
             elif name == "logits":

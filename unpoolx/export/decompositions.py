@@ -71,8 +71,10 @@ def maxima(x: Tensor, flat: Flat) -> Tensor:
 def first_maxima(x: Tensor, flat: Flat) -> Tensor:
     """1 at each window's first maximum and 0 at its other taps, shaped as by `one_hot.read`."""
     geometry = Geometry.from_flat(flat)
-    cells = torch.where(one_hot.is_padding(x, geometry), -math.inf, one_hot.read(x, geometry))
-    ranked = (cells >= cells.amax(1, keepdim=True)).to(x.dtype) * (geometry.taps - _taps(geometry))
+    elements = torch.where(one_hot.is_padding(x, geometry), -math.inf, one_hot.read(x, geometry))
+    ranked = (elements >= elements.amax(1, keepdim=True)).to(x.dtype) * (
+        geometry.taps - _taps(geometry)
+    )
     return (ranked >= ranked.amax(1, keepdim=True)).to(x.dtype)
 
 
@@ -92,8 +94,8 @@ def spread(y: Tensor, switches: Tensor | None, flat: Flat, channels_last: bool) 
             x = F.interpolate(y, scale_factor=geometry.stride)
             return one_hot.fitted(x, geometry.input_size)
         if geometry.taps == 1 and rows == columns:
-            cells = F.pad(y, (0, 0, 0, 0, 0, (rows**2 - 1) * y.shape[1]))
-            return one_hot.fitted(depth_to_space(cells, rows), geometry.input_size)
+            elements = F.pad(y, (0, 0, 0, 0, 0, (rows**2 - 1) * y.shape[1]))
+            return one_hot.fitted(depth_to_space(elements, rows), geometry.input_size)
     shares = one_hot.planes(y) * _weights(y, switches, geometry, channels_last)
     return one_hot.write(shares, geometry, y.shape[1])
 
@@ -102,8 +104,8 @@ def collect(x: Tensor, switches: Tensor | None, flat: Flat, channels_last: bool)
     geometry = Geometry.from_flat(flat)
     if geometry.taps == 1 and switches is None:
         return maxima(x, flat)
-    cells = one_hot.read(x, geometry) * _weights(x, switches, geometry, channels_last)
-    return cells.sum(1).reshape(*x.shape[:2], *geometry.output_size)
+    elements = one_hot.read(x, geometry) * _weights(x, switches, geometry, channels_last)
+    return elements.sum(1).reshape(*x.shape[:2], *geometry.output_size)
 
 
 def _weights(x: Tensor, switches: Tensor | None, geometry: Geometry, channels_last: bool) -> Tensor:
@@ -145,8 +147,8 @@ def block_masks(x: Tensor, pooled: Tensor, flat: Flat) -> list[Tensor]:
 
 def unpool_blocks(y: Tensor, masks: list[Tensor], flat: Flat) -> Tensor:
     rest = [y, *(y * mask for mask in masks)]
-    cells = [rest[0] - rest[1], rest[1] - rest[2], rest[2] - rest[3], rest[3]]
-    return one_hot.fitted(depth_to_space(torch.cat(cells, 1), 2), flat[:2])
+    elements = [rest[0] - rest[1], rest[1] - rest[2], rest[2] - rest[3], rest[3]]
+    return one_hot.fitted(depth_to_space(torch.cat(elements, 1), 2), flat[:2])
 
 
 def depth_to_space(x: Tensor, factor: int) -> Tensor:
@@ -163,16 +165,16 @@ def depth_to_space(x: Tensor, factor: int) -> Tensor:
 
 def adaptive_avg_pool2d(x: Tensor, output_size: Sequence[int]) -> Tensor:
     """As two matrix products. torch's decomposition gathers, and needs fixed sizes."""
-    if all(isinstance(cells, int) and cells == 1 for cells in output_size):
+    if all(isinstance(elements, int) and elements == 1 for elements in output_size):
         return x.mean((-2, -1), keepdim=True)
     rows, columns = (_averaging(x.shape[a], output_size[a]).to(x.dtype) for a in (-2, -1))
     return rows @ x @ columns.t()
 
 
-def _averaging(size: int, cells: int) -> Tensor:
+def _averaging(size: int, elements: int) -> Tensor:
     """The cells x size matrix that averages each cell of a grid over what it overlaps."""
-    starts = (torch.arange(size) * cells - torch.arange(cells)[:, None] * size).float()
-    overlaps = (starts + cells).clamp(0, 1) * (size - starts).clamp(0, 1)
+    starts = (torch.arange(size) * elements - torch.arange(elements)[:, None] * size).float()
+    overlaps = (starts + elements).clamp(0, 1) * (size - starts).clamp(0, 1)
     return overlaps / overlaps.sum(1, keepdim=True)
 
 

@@ -21,7 +21,7 @@ from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
 from unpoolx.export import program
 from unpoolx.export.agreement import agreement
-from unpoolx.export.interface import Interface, Runner, Shape
+from unpoolx.export.wrapper import ExportWrapper, Runner, Shape
 from unpoolx.files import Author
 from unpoolx.limits import limit
 from unpoolx.models.bayesian_segnet import MonteCarlo
@@ -54,25 +54,25 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         from unpoolx.export import onnx_file  # needs the optional packages
 
         check_choice("runtime", options["runtime"], onnx_file.RUNTIMES)
-    interface = _interface(saved, shape, options)
-    readers, metadata = _images(interface, saved, options), _metadata(interface, saved)
+    wrapper = _interface(saved, shape, options)
+    readers, metadata = _images(wrapper, saved, options), _metadata(wrapper, saved)
     trained_size = saved["task"]["arguments"].get("size")
 
     def batches(label: str) -> Iterator[Batch]:
         for read in tqdm(readers, label, unit="image", delay=2, leave=False, disable=None):
-            yield _as_batch(interface, read(), None if interface.seen else trained_size)
+            yield _as_batch(wrapper, read(), None if wrapper.seen else trained_size)
 
     print("Tracing with torch.export, which can take a minute.", flush=True)
-    traced = program.capture(interface)
-    generated = _generated(interface, traced)
+    traced = program.capture(wrapper)
+    generated = _generated(wrapper, traced)
     if is_onnx:
-        model = onnx_file.convert(traced, interface)
+        model = onnx_file.convert(traced, wrapper)
         content, runner = onnx_file.to_onnx(model, metadata, options["runtime"]), onnx_file.runner
     else:
         content, runner = program.to_program(traced, metadata), program.runner
 
     on = "generated inputs in float32" if options["int8"] else "generated inputs"
-    _verify(interface, runner, content, iter(generated), on)
+    _verify(wrapper, runner, content, iter(generated), on)
     if options["int8"]:
         from unpoolx.export.quantise import to_int8
 
@@ -80,27 +80,27 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
             content = to_int8(content, batches("Calibrating"))
     if readers:
         on = f"{len(readers)} image{'s' * (len(readers) > 1)}"
-        _verify(interface, runner, content, batches("Checking"), on, options["int8"])
+        _verify(wrapper, runner, content, batches("Checking"), on, options["int8"])
 
     with AUTHOR.replacing(out) as file:
         file.write(content)
     print(f"Wrote {out} ({len(content) / 1e6:.2f} MB)")
-    for kind, values in {"takes": interface.inputs, "gives": interface.outputs}.items():
+    for kind, values in {"takes": wrapper.inputs, "gives": wrapper.outputs}.items():
         for name, axes in values.items():
             print(f"  {kind} {name}: {' x '.join(map(str, axes))}")
-    if not is_rgb(interface.bands):
-        image = interface.describe_image()
+    if not is_rgb(wrapper.bands):
+        image = wrapper.describe_image()
         divided = f" divided by {image['divide_by']}" * (image["divide_by"] != 1)
         print(f"image holds the files' values{divided}, as {image['dtype']}.")
-    if interface.seen:
-        print("Like predict, it runs the model at {}x{}.".format(*interface.seen))
+    if wrapper.seen:
+        print("Like predict, it runs the model at {}x{}.".format(*wrapper.seen))
     elif trained_size:
         print("The model was trained at {}x{}: {}".format(*trained_size, RESIZING))
-    if interface.flips != "none":
-        print(f"Like predict, it averages over flips={interface.flips}.")
+    if wrapper.flips != "none":
+        print(f"Like predict, it averages over flips={wrapper.flips}.")
 
 
-def _interface(saved: Checkpoint, shape: Shape, options: Config) -> Interface:
+def _interface(saved: Checkpoint, shape: Shape, options: Config) -> ExportWrapper:
     """With the settings that `predict` takes from the run."""
     model, task = checkpoint.build_model(saved), saved["task"]["arguments"]
     samples, flips = (
@@ -113,33 +113,35 @@ def _interface(saved: Checkpoint, shape: Shape, options: Config) -> Interface:
         )
     seen = task.get("size") if options["resize"] else None
     bands = checkpoint.bands_of(saved)
-    interface = Interface(model, shape, options["end_to_end"], bands, seen, flips or "none")
-    if options["runtime"] == "ncnn" and (interface.seen or interface.flips != "none"):
+    wrapper = ExportWrapper(model, shape, options["end_to_end"], bands, seen, flips or "none")
+    if options["runtime"] == "ncnn" and (wrapper.seen or wrapper.flips != "none"):
         raise UserError(
             "ncnn lacks the operators for this run's flips or resizing. Give flips=none and "
             "resize=false, and do them in your program."
         )
-    return interface
+    return wrapper
 
 
-def _generated(interface: Interface, traced: ExportedProgram) -> Sequence[Batch]:
+def _generated(wrapper: ExportWrapper, traced: ExportedProgram) -> Sequence[Batch]:
     """Inputs that the model takes: odd, tiny, and past any size at which the trace branched."""
-    axes, sizes = (0, 1, 2) if interface.end_to_end else (0, 2, 3), list(CHECKED)
+    axes, sizes = (0, 1, 2) if wrapper.end_to_end else (0, 2, 3), list(CHECKED)
     for growing in GROWING:
         places = program.past_branches(traced, [dict(zip(axes, s, strict=True)) for s in growing])
         sizes += [growing[place] for place in sorted(places)]
     examples = (
-        interface.example(count, (height, width), seed)
+        wrapper.example(count, (height, width), seed)
         for seed, (count, height, width) in enumerate(sizes)
-        if (interface.shape.batch or count) * height * width <= MAX_PIXELS
+        if (wrapper.shape.batch or count) * height * width <= MAX_PIXELS
     )
-    taken = [inputs for inputs in examples if interface.takes(inputs.values())]
-    return taken or [interface.example(1, program.ROUND_SIZE)]
+    taken = [inputs for inputs in examples if wrapper.takes(inputs.values())]
+    return taken or [wrapper.example(1, program.ROUND_SIZE)]
 
 
-def _images(interface: Interface, saved: Checkpoint, options: Config) -> list[Callable[[], Tensor]]:
+def _images(
+    wrapper: ExportWrapper, saved: Checkpoint, options: Config
+) -> list[Callable[[], Tensor]]:
     """Readers of the real images to check and calibrate on, if any are called for."""
-    model = interface.model
+    model = wrapper.model
     if options["int8"] and model.task != "segmentation":
         raise UserError(f"int8 is for segmentation, not {model.name}. Leave it out.")
     if options["input"]:
@@ -177,34 +179,34 @@ def _training_split(saved: Checkpoint, changes: Config) -> MaskedImages:
         ) from error
 
 
-def _as_batch(interface: Interface, image: Tensor, trained_size: list[int] | None) -> Batch:
-    batch = interface.shape.batch or 1
-    if size := interface.shape.size or trained_size:
+def _as_batch(wrapper: ExportWrapper, image: Tensor, trained_size: list[int] | None) -> Batch:
+    batch = wrapper.shape.batch or 1
+    if size := wrapper.shape.size or trained_size:
         image = resized(image, size)
     most = MAX_PIXELS // batch
     image = shrunk(image, most if size else min(most, MAX_IMAGE_PIXELS))
-    if interface.model.task != "segmentation":
-        image = in_channels(image, interface.channels)
-    return interface.from_images(image.expand(batch, -1, -1, -1))
+    if wrapper.model.task != "segmentation":
+        image = in_channels(image, wrapper.channels)
+    return wrapper.from_images(image.expand(batch, -1, -1, -1))
 
 
-def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
-    model = interface.model
+def _metadata(wrapper: ExportWrapper, saved: Checkpoint) -> dict[str, str]:
+    model = wrapper.model
     facts = {
         "model_arguments": model.arguments,
         "class_names": saved["data"]["class_names"],
         "class_colours": saved["data"].get("class_colours", []),
         "trained_size": (size := saved["task"]["arguments"].get("size")),
-        "flips": interface.flips,
+        "flips": wrapper.flips,
     }
     if size:
         facts["resizing"] = {
-            "in_graph": bool(interface.seen),
+            "in_graph": bool(wrapper.seen),
             "image": {"mode": "bilinear", "antialias": True},
             "scores": {"mode": "bilinear", "antialias": False},
         }
     if model.task != "generation":
-        facts["image"] = interface.describe_image()
+        facts["image"] = wrapper.describe_image()
     names = {"model": model.name, "task": model.task, "data": saved["data"]["name"]}
     if "terms" in saved:
         names["terms"] = str(saved["terms"])
@@ -212,7 +214,7 @@ def _metadata(interface: Interface, saved: Checkpoint) -> dict[str, str]:
 
 
 def _verify(
-    interface: Interface,
+    wrapper: ExportWrapper,
     runner: Callable[[bytes], Runner],
     content: bytes,
     batches: Iterator[Batch],
@@ -221,10 +223,10 @@ def _verify(
 ) -> None:
     on = f"{on} in int8" if int8 else on
     with program.exporting(f"The export cannot be checked on {on}, so nothing was written."):
-        counts = agreement(interface, runner(content), batches)
+        counts = agreement(wrapper, runner(content), batches)
     for name, pairs in counts.items():
         same, total = map(sum, zip(*pairs, strict=True))
-        unit = "pixels" if len(interface.outputs[name]) > 2 else "images"
+        unit = "pixels" if len(wrapper.outputs[name]) > 2 else "images"
         print(f"{name}: {same / total:.3%} of {total:,} {unit} agree with the torch model, on {on}")
         worst = min(agreeing / count for agreeing, count in pairs)
         if same >= LEAST_AGREEMENT * total and worst >= LEAST_IN_A_BATCH:

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from unpoolx.errors import UserError
-from unpoolx.export.interface import Interface, Runner
 from unpoolx.export.program import exporting
+from unpoolx.export.wrapper import ExportWrapper, Runner
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it when it is imported
 try:
@@ -33,15 +33,15 @@ OPSET, IR_VERSION = 18, 8  # the oldest that torch writes, so that old runtimes 
 MAX_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the nodes
 
 
-def convert(program: ExportedProgram, interface: Interface) -> ir.Model:
+def convert(program: ExportedProgram, wrapper: ExportWrapper) -> ir.Model:
     """The plain graph, with its constants and BatchNorm folded."""
-    if sum(tensor.nbytes for tensor in interface.parameters()) > MAX_BYTES:
+    if sum(tensor.nbytes for tensor in wrapper.parameters()) > MAX_BYTES:
         raise UserError("An ONNX file holds at most 2 GB of weights. Use out=FILE.pt2.")
     with exporting("torch.onnx.export cannot convert this model. out=FILE.pt2 may serve."):
         converted = torch.onnx.export(
             program,
-            input_names=list(interface.inputs),
-            output_names=list(interface.outputs),
+            input_names=list(wrapper.inputs),
+            output_names=list(wrapper.outputs),
             opset_version=OPSET,
             custom_translation_table={operator.floordiv: _floor_divide},
             optimize=False,
@@ -52,10 +52,10 @@ def convert(program: ExportedProgram, interface: Interface) -> ir.Model:
         optimizer.optimize_ir(model, input_size_limit=MAX_BYTES)
     for rule in rewrites.COMMON:
         rewriter.rewrite(model, [rule])
-    declared = [*interface.inputs.values(), *interface.outputs.values()]
+    declared = [*wrapper.inputs.values(), *wrapper.outputs.values()]
     for value, axes in zip([*model.graph.inputs, *model.graph.outputs], declared, strict=True):
         value.shape = ir.Shape(axes)
-    model.graph.name = interface.model.name
+    model.graph.name = wrapper.model.name
     return model
 
 

@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 
 from unpoolx.errors import UserError
 from unpoolx.export.decompositions import decompose
-from unpoolx.export.interface import Interface, Runner
+from unpoolx.export.wrapper import ExportWrapper, Runner
 from unpoolx.ops import torch_internals
 from unpoolx.ops.fused.setting import fusion
 
@@ -25,28 +25,28 @@ METADATA = "metadata.json"
 ODD_SIZE, ROUND_SIZE = (225, 257), (256, 384)
 
 
-def capture(interface: Interface) -> ExportedProgram:
+def capture(wrapper: ExportWrapper) -> ExportedProgram:
     """The model's graph. Our ops in it are decomposed when it is written, which traces it again."""
-    example = _blank(interface, ODD_SIZE)
-    if not interface.takes(tensor[:1] for tensor in example):
-        example = _blank(interface, ROUND_SIZE)
+    example = _blank(wrapper, ODD_SIZE)
+    if not wrapper.takes(tensor[:1] for tensor in example):
+        example = _blank(wrapper, ROUND_SIZE)
     dynamic = tuple(
         {axis: Dim.DYNAMIC for axis, size in enumerate(axes) if isinstance(size, str)}
-        for axes in interface.inputs.values()
+        for axes in wrapper.inputs.values()
     )
     advice = " If the model needs fixed sizes, give size=[H,W] batch_size=N." * any(dynamic)
     with exporting("torch.export cannot trace this model." + advice), fusion(False):
-        program = torch.export.export(interface, example, dynamic_shapes=(dynamic,))
+        program = torch.export.export(wrapper, example, dynamic_shapes=(dynamic,))
     program.example_inputs = None  # torch 2.9 would make guards of them that cannot run
     for module in _graphs(program):
         decompose(module)
     return program
 
 
-def _blank(interface: Interface, size: tuple[int, int]) -> tuple[Tensor, ...]:
+def _blank(wrapper: ExportWrapper, size: tuple[int, int]) -> tuple[Tensor, ...]:
     sizes: dict[int | str, int] = {"batch": 2, "height": size[0], "width": size[1]}
-    shapes = ([int(sizes.get(axis, axis)) for axis in axes] for axes in interface.inputs.values())
-    return tuple(torch.zeros(shape, dtype=interface.dtype) for shape in shapes)
+    shapes = ([int(sizes.get(axis, axis)) for axis in axes] for axes in wrapper.inputs.values())
+    return tuple(torch.zeros(shape, dtype=wrapper.dtype) for shape in shapes)
 
 
 def past_branches(program: ExportedProgram, series: Sequence[Sizes]) -> set[int]:

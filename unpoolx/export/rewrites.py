@@ -154,14 +154,14 @@ def argmax_by_reductions(op: Any, node: Any) -> Any:
 @rewrites("DepthToSpace")
 def pixel_shuffle_order(op: Any, node: Any) -> Any:
     """ncnn has depth-to-space only with the cells of a channel side by side."""
-    cells, settings = node.inputs[0], _settings(node)
+    elements, settings = node.inputs[0], _settings(node)
     if settings.get("mode") == "CRD" or not (channels := _channels(node.outputs[0])):
         return None
     factor = settings["blocksize"]
-    groups = op.Reshape(cells, _constant(op, [0, factor**2, channels, -1], np.int64))
+    groups = op.Reshape(elements, _constant(op, [0, factor**2, channels, -1], np.int64))
     shuffled = op.Transpose(groups, perm=[0, 2, 1, 3])
-    fixed = cells.shape is not None and cells.shape.is_static()
-    shape = _constant(op, list(cells.shape), np.int64) if fixed else op.Shape(cells)
+    fixed = elements.shape is not None and elements.shape.is_static()
+    shape = _constant(op, list(elements.shape), np.int64) if fixed else op.Shape(elements)
     return op.DepthToSpace(op.Reshape(shuffled, shape), blocksize=factor, mode="CRD")
 
 
@@ -223,8 +223,8 @@ def subpixel_convolution(op: Any, node: Any) -> Any:
     blocks = weight.reshape(inputs, -1, shape[0], stride, shape[1], stride)
     kernels = blocks.transpose(3, 5, 1, 0, 2, 4).reshape(-1, inputs, *shape)[..., ::-1, ::-1]
     constants = [_constant(op, v) for v in (kernels, *(np.tile(b, stride**2) for b in biases))]
-    cells = op.Conv(node.inputs[0], *constants, kernel_shape=shape, pads=befores + afters)
-    return op.DepthToSpace(cells, blocksize=stride, mode="DCR")
+    elements = op.Conv(node.inputs[0], *constants, kernel_shape=shape, pads=befores + afters)
+    return op.DepthToSpace(elements, blocksize=stride, mode="DCR")
 
 
 COMMON = (crop_by_slice, padding_into_pooling, fold_batch_norm)

@@ -1,6 +1,6 @@
 """Models say what is computed, in stock layers. This package decides how: see docs/fusion.md."""
 
-from unpoolx.fusion.containers import Residual, Sequential, Target, UpConv
+from unpoolx.fusion.containers import OutputSize, Residual, Sequential, UpConv
 from unpoolx.fusion.plan import run
 from unpoolx.fusion.recognise import AddShortcut
 from unpoolx.fusion.stock import accelerate
@@ -8,9 +8,9 @@ from unpoolx.ops.fused.layers_library import channels_first as contiguous
 
 __all__ = [
     "AddShortcut",
+    "OutputSize",
     "Residual",
     "Sequential",
-    "Target",
     "UpConv",
     "accelerate",
     "contiguous",

@@ -1,4 +1,4 @@
-"""Runs of thin convolutions, BatchNorms and activations, which become one node of autograd."""
+"""Groups of thin convolutions, BatchNorms and activations, which become one node of autograd."""
 
 import dataclasses
 from typing import Any
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
+from unpoolx.fusion.groups import Extras, FusedGroup, at
 from unpoolx.fusion.indices import Pooling, indices_of
 from unpoolx.fusion.recognise import AddShortcut, is_stock, keeps_size, pools_blocks, runs_as
-from unpoolx.fusion.runs import Fused, Side, at
 from unpoolx.ops.fused import chain
 from unpoolx.ops.fused.layers_library import can_fuse
 from unpoolx.ops.fused.recompute import recomputing_input
@@ -20,7 +20,7 @@ MAX_WEIGHTS = 2**17
 _POINTWISE = (1, 1, 0, 0, 1, 1, 0, 0, 0)
 
 
-class Chain(Fused):
+class Chain(FusedGroup):
     """The last BatchNorm may have dropout and a shortcut before its activation."""
 
     def __init__(self) -> None:
@@ -30,23 +30,25 @@ class Chain(Fused):
         self.adds = False
         self.shared_slopes = False  # whether a PReLU has one slope for all channels
 
-    def __call__(self, x: Any, side: Side) -> Any:
-        shortcut = side[0] if self.adds and len(side) == 1 else None
+    def __call__(self, x: Any, extras: Extras) -> Any:
+        shortcut = extras[0] if self.adds and len(extras) == 1 else None
         if not can_fuse(x) or (self.adds and shortcut is not x and not _is_like(shortcut, x)):
-            return super().__call__(x, side)
-        steps, keep = self.current_steps(), None
+            return super().__call__(x, extras)
+        steps, dropout_mask = self.current_steps(), None
         if not steps[-1].norm and len(steps) == 1:
             return recomputing_input(lambda x: chain.run(steps, x), x)
         if self.dropout is not None and self.dropout.training:
             # Draws just the random numbers that dropping from the map itself would.
-            keep = self.dropout(x.new_ones(x.shape[0], steps[-1].parameters[2].shape[0], 1, 1))
-        return chain.run(steps, x, shortcut, keep)
+            dropout_mask = self.dropout(
+                x.new_ones(x.shape[0], steps[-1].parameters[2].shape[0], 1, 1)
+            )
+        return chain.run(steps, x, shortcut, dropout_mask)
 
     def current_steps(self) -> list[Step]:
         return list(map(_with_all_slopes, self.steps)) if self.shared_slopes else self.steps
 
     def is_lone_norm(self) -> bool:
-        return not self.steps[0].sliding and self.dropout is None and not self.adds
+        return not self.steps[0].conv_settings and self.dropout is None and not self.adds
 
     def is_frozen_residual(self) -> bool:
         """Whether `chain.residual_blocks` can run it."""
@@ -54,21 +56,24 @@ class Chain(Fused):
             self.adds
             and not self.shared_slopes
             and not (self.dropout is not None and self.dropout.training)
-            and all(s.sliding and not s.sliding[8] and not s.batch_statistics for s in self.steps)
+            and all(
+                s.conv_settings and not s.conv_settings[8] and not s.batch_statistics
+                for s in self.steps
+            )
         )
 
 
-class NormPool(Fused):
+class NormPool(FusedGroup):
     """BatchNorm, its activation and a 2x2 max pooling, without the map between them."""
 
     def __init__(self, norm: Chain, pool: Any) -> None:
         super().__init__([*norm.layers, pool])
         self.norm, self.pool = norm, pool
 
-    def __call__(self, x: Any, side: Side) -> Any:
-        return self.as_stock(x, planar=False)
+    def __call__(self, x: Any, extras: Extras) -> Any:
+        return self.as_stock(x, nchw=False)
 
-    def as_stock(self, x: Any, planar: bool) -> Any:
+    def as_stock(self, x: Any, nchw: bool) -> Any:
         pool = self.pool
         is_torchs = isinstance(pool, nn.MaxPool2d)
         if not (
@@ -78,7 +83,7 @@ class NormPool(Fused):
         ):
             return pool(self.norm(x, ()))
         if is_torchs and pool.return_indices and torch.is_grad_enabled():
-            return Pooling([pool]).as_stock(self.norm(x, ()), planar)  # its backward reads them
+            return Pooling([pool]).as_stock(self.norm(x, ()), nchw)  # its backward reads them
         y, switches = chain.run_pooled(self.norm.current_steps(), x)
         if not is_torchs:
             return y, switches
@@ -119,7 +124,7 @@ def match_chain(layers: list[nn.Module]) -> Chain | NormPool | None:
             found.shared_slopes |= prelu.weight.shape != norm.weight.shape
         else:
             step.relu = take(is_stock(ahead(), nn.ReLU)) is not None
-        if not found.steps[0].sliding:  # what follows a lone norm recomputes its result
+        if not found.steps[0].conv_settings:  # what follows a lone norm recomputes its result
             break
     if not found.steps:
         return None
@@ -168,10 +173,10 @@ def _step(conv: Any, norm: Any) -> Step:
     if conv is not None:
         geometry = (*conv.stride, *conv.padding, *conv.dilation, *conv.output_padding)
         step.parameters[:2] = conv.weight, conv.bias
-        step.sliding = tuple(map(int, (*geometry, conv.transposed)))
+        step.conv_settings = tuple(map(int, (*geometry, conv.transposed)))
         outputs, inputs, *kernel = conv.weight.shape
         widens = kernel == [1, 1] and outputs > inputs
-        step.expands = widens and step.sliding == _POINTWISE and conv.bias is None
+        step.expands = widens and step.conv_settings == _POINTWISE and conv.bias is None
     if norm is not None:
         step.norm, step.batch_statistics = True, norm.training
         step.momentum, step.eps = norm.momentum, norm.eps
@@ -196,7 +201,7 @@ def _is_like(shortcut: Any, x: Tensor) -> bool:
     )
 
 
-class ResidualStack(Fused):
+class ResidualStack(FusedGroup):
     """`Residual` blocks that are one chain each. In inference they are one native call."""
 
     def __init__(self, blocks: list[nn.Module], chains: list[Chain]) -> None:
@@ -205,7 +210,7 @@ class ResidualStack(Fused):
         if all(each.is_frozen_residual() for each in chains):
             self.at_once = chain.residual_blocks([each.steps for each in chains])
 
-    def __call__(self, x: Any, side: Side) -> Any:
+    def __call__(self, x: Any, extras: Extras) -> Any:
         if self.at_once is not None and not torch.is_grad_enabled() and can_fuse(x):
             return self.at_once(x)
         for each in self.chains:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from unpoolx import ops
 from unpoolx.fusion import recognise
+from unpoolx.fusion.groups import Extras, Group
 from unpoolx.fusion.guards import cached
 from unpoolx.fusion.plan import execute, plan
 from unpoolx.fusion.recognise import is_stock, runs_as
-from unpoolx.fusion.runs import Run, Side
 from unpoolx.ops.fused.recompute import forget
 from unpoolx.ops.torch_internals import children_by_name, has_hooks
 
@@ -29,12 +29,12 @@ class Sequential(nn.Sequential):
         for name, layer in named.items():
             self.add_module(name, layer)
 
-    def forward(self, x: Tensor, *side: Any) -> Any:  # type: ignore[override]
-        return self._execute(cached(self, plan), x, side)
+    def forward(self, x: Tensor, *extras: Any) -> Any:  # type: ignore[override]
+        return self._execute(cached(self, plan), x, extras)
 
-    def _execute(self, runs: list[Run], x: Tensor, side: Side) -> Any:
+    def _execute(self, groups: list[Group], x: Tensor, extras: Extras) -> Any:
         # The caller and the hooks may edit maps unseen, so backward must not remake those.
-        y = execute(runs, forget(x), side)
+        y = execute(groups, forget(x), extras)
         return forget(y) if has_hooks(self) else y
 
     # torch's versions of these take the layers' names for their positions. They would change the
@@ -83,7 +83,7 @@ class Residual(Sequential):
     Both start from the block's input. A decoder or a pooling belongs in the shortcut.
     """
 
-    takes_side_inputs = False
+    takes_extra_inputs = False
 
     def __init__(
         self, branch: Mapping[str, nn.Module], shortcut: Mapping[str, nn.Module] | None = None
@@ -91,15 +91,15 @@ class Residual(Sequential):
         super().__init__(**branch, **(shortcut or {}))
         self.shortcut_names = set(shortcut or ())
 
-    def forward(self, x: Tensor, *side: Any) -> Any:  # type: ignore[override]
-        main = self.main(x, *side)
+    def forward(self, x: Tensor, *extras: Any) -> Any:  # type: ignore[override]
+        main = self.main(x, *extras)
         if not isinstance(main, tuple):
             return self.branch(x, add=main)
         return self.branch(x, add=main[0]), *main[1:]
 
-    def main(self, x: Tensor, *side: Any) -> Any:
+    def main(self, x: Tensor, *extras: Any) -> Any:
         """The result of the `shortcut` layers, which ENet's paper calls the main branch."""
-        return self._execute(cached(self, _plan_paths)[0], x, side) if self.shortcut_names else x
+        return self._execute(cached(self, _plan_paths)[0], x, extras) if self.shortcut_names else x
 
     def branch(self, x: Tensor, add: Tensor) -> Tensor:
         """The result of the `branch` layers, whose `AddShortcut` adds `add`."""
@@ -119,14 +119,14 @@ class Residual(Sequential):
         return self
 
 
-def _plan_paths(block: Residual) -> tuple[list[Run], list[Run]]:
+def _plan_paths(block: Residual) -> tuple[list[Group], list[Group]]:
     children = children_by_name(block).items()
     shortcut = [layer for name, layer in children if name in block.shortcut_names]
     branch = [layer for name, layer in children if name not in block.shortcut_names]
     return plan(shortcut), plan(branch)
 
 
-class Target(NamedTuple):
+class OutputSize(NamedTuple):
     """Stands for the switches where there was no pooling to undo: the size to go up to."""
 
     input_size: tuple[int, ...]
@@ -156,7 +156,7 @@ class UpConv(Sequential):
                 before, after = pad.padding[:2]
                 weight = conv.weight.transpose(0, 1).flip(2, 3)
                 return F.conv_transpose2d(x, weight, conv.bias, 2, after, int(before == after))
-        return super().forward(x, Target((2 * x.shape[-2], 2 * x.shape[-1])))
+        return super().forward(x, OutputSize((2 * x.shape[-2], 2 * x.shape[-1])))
 
 
 recognise.register(Sequential, Residual)

@@ -1,4 +1,4 @@
-"""Runs around one convolution: the unpooling before it, and the ReLU or fixed layers after it."""
+"""Groups around one convolution: the unpooling before it, and the ReLU or fixed layers after it."""
 
 from typing import Any
 
@@ -6,45 +6,45 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
+from unpoolx.fusion.groups import Extras, FusedGroup, Group, at
 from unpoolx.fusion.recognise import is_stock, keeps_size, runs_as_any
-from unpoolx.fusion.runs import Fused, Run, Side, at
 from unpoolx.ops.fused.conv import block_conv2d, conv2d, upsampled_conv2d
 from unpoolx.ops.fused.recompute import recomputing_input
 from unpoolx.ops.fused.setting import applies, autocasts
 from unpoolx.ops.torch_internals import has_hooks
 
 
-class Convolution(Fused):
+class Convolution(FusedGroup):
     """A convolution, with the decoder before it or the ReLU after it if there is one."""
 
     def __init__(self, decoder: Any, conv: nn.Conv2d, relu: nn.Module | None) -> None:
         super().__init__([each for each in (decoder, conv, relu) if each is not None])
         self.decoder, self.conv, self.relu = decoder, conv, relu is not None
 
-    def __call__(self, x: Any, side: Side, **options: bool) -> Any:
+    def __call__(self, x: Any, extras: Extras, **options: bool) -> Any:
         """`options` are those of `conv2d`."""
         conv = self.conv
         if not applies(x, conv.weight, conv.bias):
-            return super().__call__(x, side)
+            return super().__call__(x, extras)
         if not keeps_size(conv):
             y = recomputing_input(conv.forward, x)
             return y.relu() if self.relu else y
         return recomputing_input(
-            lambda x: self.by(conv.weight, conv.bias, x, side, self.relu, **options), x
+            lambda x: self.by(conv.weight, conv.bias, x, extras, self.relu, **options), x
         )
 
-    def as_stock(self, x: Any, planar: bool) -> Any:
-        return self(x, (), planar=planar, exact=True)
+    def as_stock(self, x: Any, nchw: bool) -> Any:
+        return self(x, (), nchw=nchw, exact=True)
 
     def by(
-        self, weight: Tensor, bias: Any, x: Tensor, side: Side, relu: bool, **options: bool
+        self, weight: Tensor, bias: Any, x: Tensor, extras: Extras, relu: bool, **options: bool
     ) -> Tensor:
-        """The run's result, were these the convolution's weight and bias."""
+        """The group's result, were these the convolution's weight and bias."""
         if self.decoder is None:
             return conv2d(x, weight, bias, relu, **options)
-        if len(side) != 1 or not hasattr(side[0], "input_size") or x.dim() != 4:
-            return conv2d(Run([self.decoder])(x, side), weight, bias, relu, **options)
-        y = _decode_and_convolve(self.decoder, x, side[0], weight, bias)
+        if len(extras) != 1 or not hasattr(extras[0], "input_size") or x.dim() != 4:
+            return conv2d(Group([self.decoder])(x, extras), weight, bias, relu, **options)
+        y = _decode_and_convolve(self.decoder, x, extras[0], weight, bias)
         return y.relu_() if relu else y
 
 
@@ -70,21 +70,21 @@ def _is_recomputable(layer: nn.Module) -> bool:
     return type(layer).__dict__.get("recomputable", False) and not has_hooks(layer)
 
 
-class Folded(Fused):
+class Folded(FusedGroup):
     """In inference, a convolution takes in the BatchNorm after it, and then a ReLU or a 1x1 head.
 
     The folded weights are worked out in every call. That costs little beside the convolution, and
     they cannot go stale.
     """
 
-    def __init__(self, first: Convolution, fixed: list[Any], unfolded: list[Run]) -> None:
+    def __init__(self, first: Convolution, fixed: list[Any], unfolded: list[Group]) -> None:
         super().__init__([*first.layers, *fixed])
         self.first, self.norm, self.last, self.unfolded = first, fixed[0], at(fixed, 1), unfolded
 
-    def as_stock(self, x: Any, planar: bool) -> Any:
+    def as_stock(self, x: Any, nchw: bool) -> Any:
         return self(x, (), exact=True)
 
-    def __call__(self, x: Any, side: Side, **options: bool) -> Any:
+    def __call__(self, x: Any, extras: Extras, **options: bool) -> Any:
         conv, norm, last = self.first.conv, self.norm, self.last
         if (
             torch.is_grad_enabled()
@@ -96,9 +96,9 @@ class Folded(Fused):
             # On a small map it is cheaper to scale the output than the weights.
             or conv.weight[0].numel() * conv.in_channels >= x.numel()
         ):
-            x = self.first(x, side, **options)
+            x = self.first(x, extras, **options)
             for each in self.unfolded:
-                x = each(x, side)
+                x = each(x, extras)
             return x
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         offset = -norm.running_mean if conv.bias is None else conv.bias - norm.running_mean
@@ -107,7 +107,7 @@ class Folded(Fused):
             mixing = last.weight.flatten(1)
             bias = mixing @ bias if last.bias is None else mixing @ bias + last.bias
             weight = torch.einsum("ko,oihw->kihw", mixing, weight)
-        return self.first.by(weight, bias, x, side, isinstance(last, nn.ReLU), **options)
+        return self.first.by(weight, bias, x, extras, isinstance(last, nn.ReLU), **options)
 
 
 def match_convolution(layers: list[nn.Module]) -> Convolution | None:

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import ops
+from unpoolx.fusion.groups import Extras, FusedGroup
 from unpoolx.fusion.recognise import is_stock, pools_blocks
-from unpoolx.fusion.runs import Fused, Side
 from unpoolx.ops.arguments import is_channels_last
 from unpoolx.ops.fused.layers_library import can_fuse, kernels, needs_plain_backward
 from unpoolx.ops.fused.setting import applies
 
 
-class Pooling(Fused):
-    def __call__(self, x: Any, side: Side) -> Any:
-        return self.as_stock(x, planar=False)
+class Pooling(FusedGroup):
+    def __call__(self, x: Any, extras: Extras) -> Any:
+        return self.as_stock(x, nchw=False)
 
-    def as_stock(self, x: Any, planar: bool) -> Any:
+    def as_stock(self, x: Any, nchw: bool) -> Any:
         (pool,) = self.layers
         if not can_fuse(x) or not pools_blocks(pool) or min(x.shape[2:]) < 2:
             return pool.forward(x)
         if pool.return_indices:
-            return _PoolWithIndices.apply(x, pool.ceil_mode, planar)
+            return _PoolWithIndices.apply(x, pool.ceil_mode, nchw)
         return ops.max_pool2d(x, 2, ceil_mode=pool.ceil_mode)[0]
 
 
@@ -36,9 +36,9 @@ def match_pooling(layers: list[nn.Module]) -> Pooling | None:
 
 class _PoolWithIndices(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, ceil_mode: bool, planar: bool) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, x: Tensor, ceil_mode: bool, nchw: bool) -> tuple[Tensor, Tensor]:
         y, switches = ops.max_pool2d(x, 2, ceil_mode=ceil_mode)
-        indices = indices_of(switches).contiguous() if planar else indices_of(switches)
+        indices = indices_of(switches).contiguous() if nchw else indices_of(switches)
         ctx.save_for_backward(indices)
         ctx.set_materialize_grads(False)  # or the indices would get a gradient of zeros
         ctx.size, ctx.channels_last = switches.input_size, switches.channels_last
@@ -80,13 +80,13 @@ def switches_of(indices: Tensor, size: tuple[int, ...], channels_last: bool) -> 
 
 def unpool(layer: nn.MaxUnpool2d, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:
     """`layer`'s result, for an input that has passed `can_fuse`. Backward keeps only switches."""
-    size = [2 * side for side in input.shape[2:]] if output_size is None else output_size
+    size = [2 * n for n in input.shape[2:]] if output_size is None else output_size
     if (
         pools_blocks(layer)
         and applies(indices)
         and (indices.dtype, indices.shape, indices.is_cpu) == (torch.int64, input.shape, True)
         and len(size) in (2, 4)
-        and all(type(side) is int for side in size)
+        and all(type(n) is int for n in size)
     ):
         switches = switches_of(indices, tuple(size[-2:]), is_channels_last(input))
         if switches is not None:

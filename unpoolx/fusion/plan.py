@@ -1,4 +1,4 @@
-"""Divides a list of layers into runs, and computes them."""
+"""Divides a list of layers into groups, and computes them."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -9,47 +9,47 @@ from torch import Tensor, nn
 
 from unpoolx.fusion.chains import Chain, NormPool, ResidualStack, match_chain
 from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolution
+from unpoolx.fusion.groups import Extras, Foreign, Group
 from unpoolx.fusion.indices import match_pooling
 from unpoolx.fusion.recognise import RESIDUALS, flatten, is_foreign, runs_as_any
-from unpoolx.fusion.runs import Foreign, Run, Side
 from unpoolx.ops.fused.layers_library import HALF_TYPES, is_under_cpu_autocast
 from unpoolx.ops.fused.setting import applies
 
 
-def run(layers: Iterable[nn.Module], x: Tensor, *side: Any) -> Any:
+def run(layers: Iterable[nn.Module], x: Tensor, *extras: Any) -> Any:
     """`Sequential(*layers)(x, *side)`, for layers that no one container holds.
 
     If `x` comes straight from a block, backward remakes it. So do not edit it through `.data`.
     """
-    return execute(plan(layers), x, side)
+    return execute(plan(layers), x, extras)
 
 
-class Deferred(Run):
+class Deferred(Group):
     """Layers that follow a user's code. It may assign their weights, so they are planned after."""
 
 
-def plan(layers: Iterable[nn.Module]) -> list[Run]:
-    rest, runs = flatten(layers), []
+def plan(layers: Iterable[nn.Module]) -> list[Group]:
+    rest, groups = flatten(layers), []
     while rest:
         if not applies():
-            runs.append(Run(rest[:1]))
-        elif runs and isinstance(runs[-1], Foreign) and not is_foreign(rest[0]):
-            runs.append(Deferred(list(takewhile(lambda layer: not is_foreign(layer), rest))))
+            groups.append(Group(rest[:1]))
+        elif groups and isinstance(groups[-1], Foreign) and not is_foreign(rest[0]):
+            groups.append(Deferred(list(takewhile(lambda layer: not is_foreign(layer), rest))))
         else:
-            runs.append(_first_run(rest))
-        rest = rest[len(runs[-1].layers) :]
-    return runs
+            groups.append(_first_group(rest))
+        rest = rest[len(groups[-1].layers) :]
+    return groups
 
 
-def execute(runs: list[Run], x: Any, side: Side) -> Any:
-    """The last run's map, and then all that poolings have returned beside theirs."""
+def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
+    """The last group's map, and then all that poolings have returned beside theirs."""
     if is_under_cpu_autocast(x):
         with torch.autocast("cpu", enabled=False):
-            return execute(runs, _in_float32(x), tuple(map(_in_float32, side)))
+            return execute(groups, _in_float32(x), tuple(map(_in_float32, extras)))
     where = []
-    for planned in runs:
+    for planned in groups:
         for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
-            x = each(x, side)
+            x = each(x, extras)
             if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
                 x, *more = x
                 where += more
@@ -65,13 +65,13 @@ def _is_pooled(result: tuple[Any, ...], layer: nn.Module) -> bool:
     return isinstance(layer, nn.MaxPool2d) or any(hasattr(each, "input_size") for each in result)
 
 
-def _first_run(layers: list[nn.Module]) -> Run:
+def _first_group(layers: list[nn.Module]) -> Group:
     # The chains' kernels have no rules for the compiler, which fuses norms itself.
     eager = not torch.compiler.is_compiling()
     if eager and (found := _match_stack(layers) or match_chain(layers) or match_pooling(layers)):
         return found
     if (first := match_convolution(layers)) is None:
-        return (Foreign if eager and is_foreign(layers[0]) else Run)(layers[:1])
+        return (Foreign if eager and is_foreign(layers[0]) else Group)(layers[:1])
     rest = layers[len(first.layers) :]
     if not (fixed := foldable_after(first, rest)):
         return first
@@ -87,8 +87,8 @@ def _match_stack(layers: list[Any]) -> ResidualStack | None:
     for block in layers:
         if not runs_as_any(block, RESIDUALS) or block.shortcut_names:
             break
-        runs = plan(block)
-        if len(runs) != 1 or not isinstance(runs[0], Chain):
+        groups = plan(block)
+        if len(groups) != 1 or not isinstance(groups[0], Chain):
             break
-        chains.append(runs[0])
+        chains.append(groups[0])
     return ResidualStack(layers[: len(chains)], chains) if chains else None

@@ -17,7 +17,7 @@ Layer = TypeVar("Layer", bound=nn.Module)
 class AddShortcut(nn.Module):
     """Adds the shortcut of the `Residual` around it, padded with channels of zeros if narrower."""
 
-    takes_side_inputs = True
+    takes_extra_inputs = True
 
     def forward(self, x: Tensor, shortcut: Tensor) -> Tensor:
         return steps.add_leading(x, shortcut)
@@ -124,13 +124,13 @@ def flatten(layers: Iterable[nn.Module]) -> list[nn.Module]:
     return flat
 
 
-def takes_side_inputs(layer: nn.Module) -> bool:
+def takes_extra_inputs(layer: nn.Module) -> bool:
     """Whether `layer` is or holds a decoder, which takes switches, or an `AddShortcut`."""
     if isinstance(layer, (ops.MaxUnpool, ops.SoftUnpool, nn.MaxUnpool2d)):
         return True
     if hasattr(layer, "takes_side_inputs"):
-        return bool(layer.takes_side_inputs)
-    return any(takes_side_inputs(child) for child in layer.children())
+        return bool(layer.takes_extra_inputs)
+    return any(takes_extra_inputs(child) for child in layer.children())
 
 
 def keeps_size(conv: nn.Conv2d) -> bool:

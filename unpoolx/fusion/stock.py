@@ -4,11 +4,11 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from unpoolx.fusion.groups import Group
 from unpoolx.fusion.guards import cached
 from unpoolx.fusion.indices import unpool
 from unpoolx.fusion.plan import Deferred, plan
 from unpoolx.fusion.recognise import is_stock, runs_as
-from unpoolx.fusion.runs import Run
 from unpoolx.ops.arguments import is_channels_last
 from unpoolx.ops.fused.layers_library import can_fuse, channels_first
 from unpoolx.ops.fused.recompute import forget
@@ -42,9 +42,9 @@ class _Accelerated(CallOverride):
         if can_fuse(x):
             if is_stock(layer, nn.MaxUnpool2d):
                 return unpool(layer, *args, **kwargs)
-            if len(args) + len(kwargs) == 1 and (runs := _plan_of(layer, x)):
+            if len(args) + len(kwargs) == 1 and (groups := _plan_of(layer, x)):
                 # The caller's code may edit maps unseen, so backward must not remake them.
-                return forget(_execute(runs, forget(x)))
+                return forget(_execute(groups, forget(x)))
         return plain_call(layer, *args, **kwargs)
 
 
@@ -55,13 +55,13 @@ def _new(kind: Any) -> Any:
     return layer
 
 
-def _plan_of(layer: nn.Module, x: Tensor) -> list[Run]:
+def _plan_of(layer: nn.Module, x: Tensor) -> list[Group]:
     """Empty if `layer` is to be called as it is."""
     if runs_as(layer, nn.Sequential):
         return cached(layer, plan)
     if type(layer) not in _LAYERS or not applies(*_weights(layer)):
         return []
-    if type(layer) is nn.BatchNorm2d and _is_planar(x):  # alone, it would not repay two transposes
+    if type(layer) is nn.BatchNorm2d and _is_nchw(x):  # alone, it would not repay two transposes
         return []
     return [each for each in plan([layer]) if each.is_fused]
 
@@ -70,26 +70,26 @@ def _weights(layer: nn.Module) -> tuple[Any, Any]:
     return getattr(layer, "weight", None), getattr(layer, "bias", None)
 
 
-def _execute(runs: list[Run], x: Any) -> Any:
+def _execute(groups: list[Group], x: Any) -> Any:
     """The kernels prefer channels-last, but other code gets the layout that torch would give it."""
-    planar = False
-    for index, each in enumerate(runs):
+    nchw = False
+    for index, each in enumerate(groups):
         if not each.is_fused:
             x = _execute(plan(each.layers), x) if isinstance(each, Deferred) else each(x, ())
             continue
-        if index == 0 or not runs[index - 1].is_fused:
-            planar = _is_planar(x)
-        planar = planar and _is_planar(getattr(each.layers[0], "weight", None))
-        leaves_planar = planar and (index + 1 == len(runs) or not runs[index + 1].is_fused)
-        x = each.as_stock(x, leaves_planar)
-        if leaves_planar:
-            x = tuple(map(_planar, x)) if isinstance(x, tuple) else _planar(x)
+        if index == 0 or not groups[index - 1].is_fused:
+            nchw = _is_nchw(x)
+        nchw = nchw and _is_nchw(getattr(each.layers[0], "weight", None))
+        leaves_nchw = nchw and (index + 1 == len(groups) or not groups[index + 1].is_fused)
+        x = each.as_stock(x, leaves_nchw)
+        if leaves_nchw:
+            x = tuple(map(_to_nchw, x)) if isinstance(x, tuple) else _to_nchw(x)
     return x
 
 
-def _is_planar(x: Any) -> bool:
+def _is_nchw(x: Any) -> bool:
     return not (isinstance(x, Tensor) and x.dim() == 4 and is_channels_last(x))
 
 
-def _planar(x: Any) -> Any:
+def _to_nchw(x: Any) -> Any:
     return channels_first(x) if isinstance(x, Tensor) else x

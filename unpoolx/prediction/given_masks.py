@@ -15,7 +15,7 @@ from unpoolx.data.formats.rasters import describe
 from unpoolx.data.source import VOID, MaskedImages, Origin, SegmentationSource
 from unpoolx.errors import UserError
 from unpoolx.prediction.inputs import STILL_SUFFIXES, find_images, suffix_of
-from unpoolx.prediction.painter import OVERLAYS, PROBABILITIES, UNCERTAINTY
+from unpoolx.prediction.renderer import OVERLAYS, PROBABILITIES, UNCERTAINTY
 from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Tensors
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from unpoolx.data.images import resized, to_pil_image
+from unpoolx.engine.distributed import keep_safe_layout
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.world import keep_safe_layout
 from unpoolx.errors import UserError
 from unpoolx.models.registry import Model
 from unpoolx.subnormals import flushing_subnormals

@@ -24,10 +24,10 @@ from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.files import write_error
 from unpoolx.prediction.console import progress
-from unpoolx.prediction.job import Job, Targets
 from unpoolx.prediction.outputs import SIGNATURE
 from unpoolx.prediction.overlay import with_palette
-from unpoolx.prediction.painter import MAIN, OVERLAYS, PROBABILITIES, UNCERTAINTY
+from unpoolx.prediction.renderer import MAIN, OVERLAYS, PROBABILITIES, UNCERTAINTY
+from unpoolx.prediction.writer import Targets, Writer
 from unpoolx.tasks.tiles import Tile
 
 MAX_TILES = 250_000  # a scene's pixels over a tile's
@@ -35,7 +35,7 @@ CACHE_BYTES = 128 << 20  # GDAL's own default grows with the machine's memory
 BLOCK = 128  # divides the default step between tiles, so that no block is written twice
 
 
-class Map(Job):
+class Map(Writer):
     noun = "map"
 
     def suffix(self, folder: str) -> str:
@@ -45,8 +45,8 @@ class Map(Job):
         with self._opened() as scene:
             self.require_room(scene.height * scene.width)
             folder, result = MAIN, np.empty((1, *scene.shape), np.uint8)
-            if self.painter.probabilities:
-                shape = (len(self.painter.names), *scene.shape)
+            if self.renderer.probabilities:
+                shape = (len(self.renderer.names), *scene.shape)
                 folder, result = PROBABILITIES, np.empty(shape, np.float32)
             for place, planes in self._windows(scene, overlays=False):
                 result[(slice(None), *place.toslices())] = planes[folder]
@@ -74,7 +74,7 @@ class Map(Job):
                 yield scene
 
     def _tiles(self, scene: Any) -> list[Tile]:
-        predictor, (height, width) = self.painter.predictor, scene.shape
+        predictor, (height, width) = self.renderer.predictor, scene.shape
         area, size = predictor.tiling.size**2, predictor.size
         if size is None:
             if height * width > MAX_TILES * area:
@@ -90,9 +90,9 @@ class Map(Job):
         if height * width > MAX_PIXELS:
             raise UserError(text)
         if height * width > max(area, size[0] * size[1]):
-            if not self.painter.is_size_given:  # it may have been trained on chips, or on scenes
+            if not self.renderer.is_size_given:  # it may have been trained on chips, or on scenes
                 raise UserError(f"{text} Give that, or size=[{size[0]},{size[1]}] to scale it.")
-            self.painter.reader.warn("scaled", text)
+            self.renderer.reader.warn("scaled", text)
         whole = (slice(0, height), slice(0, width))
         return [Tile(whole, whole, whole)]
 
@@ -101,10 +101,10 @@ class Map(Job):
         tiles = self._tiles(scene)
         for seen, (rows, columns), place in progress(tiles, "window", len(tiles)):
             page, known = self._read(scene, Window.from_slices(*seen))
-            image, known = self.painter.reader.fit(page, self.file), known[rows, columns]
+            image, known = self.renderer.reader.fit(page, self.file), known[rows, columns]
             planes = np.zeros((2, *known.shape), np.uint8)
-            bands, predictor = {}, self.painter.predictor
-            if self.painter.probabilities:
+            bands, predictor = {}, self.renderer.predictor
+            if self.renderer.probabilities:
                 found, probabilities = predictor.with_probabilities(image, is_tile=True)
                 planes[:] = found[:, rows, columns].numpy()
                 bands[PROBABILITIES] = probabilities[:, rows, columns].numpy().copy()
@@ -125,7 +125,7 @@ class Map(Job):
             known = np.ones(values.shape[1:], bool)
             if scene.mask_flag_enums[0] == [MaskFlags.per_dataset]:
                 known = scene.read_masks(1, window=window) > 0
-        bands = self.painter.reader.bands
+        bands = self.renderer.reader.bands
         alpha = scene.count > 1 and scene.colorinterp[-1] == ColorInterp.alpha
         if alpha and scene.count != bands.channels:  # or else it is a band, such as infrared
             known &= values[-1] > 0
@@ -143,9 +143,9 @@ class Map(Job):
         return Page(np.moveaxis(values, 0, 2), alpha, scene.nodata), known
 
     def _overlay(self, image: Tensor, classes: np.ndarray, known: np.ndarray) -> np.ndarray:
-        painter = self.painter
-        colours = with_palette(Image.fromarray(classes), painter.colours).convert("RGB")
-        picture = Image.blend(to_pil_image(painter.reader.shown(image)), colours, painter.opacity)
+        renderer = self.renderer
+        colours = with_palette(Image.fromarray(classes), renderer.colours).convert("RGB")
+        picture = Image.blend(to_pil_image(renderer.reader.shown(image)), colours, renderer.opacity)
         picture.putalpha(255)
         return np.moveaxis(np.asarray(picture), 2, 0) * known
 
@@ -153,7 +153,7 @@ class Map(Job):
     def _created(self, scene: Any, folder: str, path: Path) -> Iterator[Any]:
         options: dict[str, Any] = {"count": 1, "nodata": VOID, "dtype": "uint8"}
         if folder == PROBABILITIES:
-            options = {"count": len(self.painter.names), "nodata": np.nan, "dtype": "float32"}
+            options = {"count": len(self.renderer.names), "nodata": np.nan, "dtype": "float32"}
         elif folder == OVERLAYS:
             options = {
                 "dtype": "uint8",
@@ -177,8 +177,8 @@ class Map(Job):
             with output:
                 output.update_tags(TIFFTAG_SOFTWARE=SIGNATURE, **tags)
                 if folder == MAIN:
-                    output.write_colormap(1, dict(enumerate(map(tuple, self.painter.palette))))
-                    names = enumerate(self.painter.names)
+                    output.write_colormap(1, dict(enumerate(map(tuple, self.renderer.palette))))
+                    names = enumerate(self.renderer.names)
                     output.update_tags(1, **{f"CLASS_{k}": name for k, name in names})
                 yield output
             if not _is_whole(Path(file.name)):  # a write that fails on closing is only logged

@@ -9,22 +9,24 @@ from unpoolx.data.formats.nifti import VOLUME_SUFFIXES, is_volume
 from unpoolx.data.formats.rasters import is_tiff
 from unpoolx.errors import UserError, import_extra
 from unpoolx.prediction.inputs import VIDEO_SUFFIXES, suffix_of
-from unpoolx.prediction.job import Job
-from unpoolx.prediction.painter import Painter
+from unpoolx.prediction.renderer import Renderer
+from unpoolx.prediction.writer import Writer
 
 GEO_JP2 = re.compile(rb"uuid\xb1\x4b\xf8\xbd|gml\.data")  # the boxes of GeoJP2 and GMLJP2
 GDAL_NOTES = re.compile(rb"<(GeoTransform|GCPList)")
 
 
-def obstacle(suffix: str, painter: Painter) -> str | None:
+def obstacle(suffix: str, renderer: Renderer) -> str | None:
     """Why no file with this suffix can be predicted on."""
     if suffix in VIDEO_SUFFIXES:
-        return _lack(painter, "av", "video", "A video")
-    return _lack(painter, "nibabel", "nifti", "A NIfTI file") if suffix in VOLUME_SUFFIXES else None
+        return _lack(renderer, "av", "video", "A video")
+    return (
+        _lack(renderer, "nibabel", "nifti", "A NIfTI file") if suffix in VOLUME_SUFFIXES else None
+    )
 
 
-def _lack(painter: Painter, module: str, extra: str, subject: str) -> str | None:
-    if not painter.segments:
+def _lack(renderer: Renderer, module: str, extra: str, subject: str) -> str | None:
+    if not renderer.segments:
         return f"{subject} needs a segmentation model."
     try:
         import_extra(module, extra, subject)
@@ -33,48 +35,50 @@ def _lack(painter: Painter, module: str, extra: str, subject: str) -> str | None
     return None
 
 
-def open_file(file: Path, painter: Painter, writing: bool = False) -> Job:
+def open_file(file: Path, renderer: Renderer, writing: bool = False) -> Writer:
     """A damaged file counts as an image, which reports the damage when its turn comes."""
-    if reason := obstacle(suffix_of(file), painter):
+    if reason := obstacle(suffix_of(file), renderer):
         raise UserError(f"Cannot predict on {file}. {reason}")
     if suffix_of(file) in VIDEO_SUFFIXES:
         from unpoolx.prediction.videos import Video
 
-        return Video(file, painter)
+        return Video(file, renderer)
     if is_volume(file):
         from unpoolx.prediction.stacks import Volume
 
-        return Volume(file, painter)
+        return Volume(file, renderer)
     with suppress(UserError):
         if file.is_file() and is_tiff(file):
-            return _open_tiff(file, painter, writing)
+            return _open_tiff(file, renderer, writing)
     is_jp2 = suffix_of(file) == ".jp2"
     if writing and (_has_position_beside(file) or (is_jp2 and _holds(file, GEO_JP2))):
         _lose_position(
-            file, painter, "To keep it, convert the file to GeoTIFF with gdal_translate."
+            file, renderer, "To keep it, convert the file to GeoTIFF with gdal_translate."
         )
-    return Job(file, painter)
+    return Writer(file, renderer)
 
 
-def _open_tiff(file: Path, painter: Painter, writing: bool) -> Job:
+def _open_tiff(file: Path, renderer: Renderer, writing: bool) -> Writer:
     from unpoolx.data.formats import tiff
     from unpoolx.prediction.stacks import Stack
 
     if tiff.has_position(file) or _has_position_beside(file):
-        reason = _lack(painter, "rasterio", "geo", "Keeping it")
+        reason = _lack(renderer, "rasterio", "geo", "Keeping it")
         if not tiff.is_one_raster(file):
             reason = "It is kept for a GeoTIFF of one page, which may have many bands."
         if not reason:
             from unpoolx.prediction.maps import Map
 
-            return Map(file, painter)
+            return Map(file, renderer)
         if writing:
-            _lose_position(file, painter, reason)
-    return Stack(file, painter) if painter.reader.count_pages(file) > 1 else Job(file, painter)
+            _lose_position(file, renderer, reason)
+    return (
+        Stack(file, renderer) if renderer.reader.count_pages(file) > 1 else Writer(file, renderer)
+    )
 
 
-def _lose_position(file: Path, painter: Painter, reason: str) -> None:
-    painter.reader.warn(reason, f"the position of {file} on the map is lost. {reason}")
+def _lose_position(file: Path, renderer: Renderer, reason: str) -> None:
+    renderer.reader.warn(reason, f"the position of {file} on the map is lost. {reason}")
 
 
 def _has_position_beside(file: Path) -> bool:

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from unpoolx.checkpoints.checkpoint import Checkpoint, bands_of
-from unpoolx.data.formats.bands import RGB, full_scale, in_bands, look_at, read_joined, shown
+from unpoolx.data.formats.bands import RGB, format_of, full_scale, in_bands, read_joined, shown
 from unpoolx.data.formats.nifti import is_volume
 from unpoolx.data.formats.page import Page, require_page_size
 from unpoolx.data.formats.pillow import from_pillow
@@ -168,7 +168,7 @@ class Reader:
 
     def _check_values(self, sample: Page, image: Tensor, name: str | Path) -> None:
         own = sample.pixels.shape[2] - sample.alpha
-        if own >= self.bands.channels and look_at(sample).alpha == "graded":
+        if own >= self.bands.channels and format_of(sample).alpha == "graded":
             self.warn(
                 "alpha",
                 f"the alpha channel of {name} looks like a band, such as infrared. It is dropped, "

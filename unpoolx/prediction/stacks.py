@@ -15,22 +15,22 @@ from unpoolx.data.formats.rasters import describe
 from unpoolx.files import Author
 from unpoolx.prediction.console import progress
 from unpoolx.prediction.inputs import suffix_of
-from unpoolx.prediction.job import Job, Sink
 from unpoolx.prediction.outputs import SIGNATURE
-from unpoolx.prediction.painter import MAIN, OVERLAYS
+from unpoolx.prediction.renderer import MAIN, OVERLAYS
+from unpoolx.prediction.writer import Sink, Writer
 
 MAX_CLASSIC_BYTES = 1 << 31  # before compression; more are written as BigTIFF
 GZIP_COMMENT = b"\x10"  # FCOMMENT among the flags
 
 
-class Stack(Job):
+class Stack(Writer):
     noun, is_series = "stack", True
 
     def suffix(self, folder: str) -> str:
         return ".tif"
 
     def images(self) -> Iterable[Tensor]:
-        return progress(super().images(), "page", self.painter.reader.count_pages(self.file))
+        return progress(super().images(), "page", self.renderer.reader.count_pages(self.file))
 
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
         raster = describe(self.file)

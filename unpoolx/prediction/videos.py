@@ -21,16 +21,16 @@ from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.prediction import containers
 from unpoolx.prediction.console import progress, say
-from unpoolx.prediction.job import Job, Sink, Targets
 from unpoolx.prediction.outputs import SIGNATURE, frame_path, frames_in, write_png
-from unpoolx.prediction.painter import MAIN, OVERLAYS, UNCERTAINTY
+from unpoolx.prediction.renderer import MAIN, OVERLAYS, UNCERTAINTY
+from unpoolx.prediction.writer import Sink, Targets, Writer
 
 FRAME_FOLDERS = (MAIN, UNCERTAINTY)  # which hold a file for each frame
 TICK = Fraction(1, 90_000)  # seconds, in an overlay's time stamps
 BT709 = 1  # FFmpeg's number for that matrix, and for its primaries and transfer curve
 
 
-class Video(Job):
+class Video(Writer):
     noun, is_series = "video", True
 
     rate, aspect = Fraction(25), Fraction(1)  # frames a second, and a pixel's width over its height
@@ -73,7 +73,7 @@ class Video(Job):
         try:
             with containers.opened(self.file) as (source, stream):
                 for page in self._pages(source, stream):
-                    yield self.painter.reader.fit(page, self.file)
+                    yield self.renderer.reader.fit(page, self.file)
         except UserError as error:
             if not (self.frames and self.keeps_part):
                 raise
@@ -95,7 +95,7 @@ class Video(Job):
                 self.seconds += 1 / self.rate
             is_deep = max(each.bits for each in frame.format.components) > 8
             layout = (
-                "rgb48le" if is_deep and self.painter.reader.bands.dtype != "uint8" else "rgb24"
+                "rgb48le" if is_deep and self.renderer.reader.bands.dtype != "uint8" else "rgb24"
             )
             yield Page(upright(frame.to_ndarray(format=layout), turned))
             self.frames += 1

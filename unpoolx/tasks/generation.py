@@ -109,7 +109,7 @@ class Generation(Task):
         return {"image": self.image_weight * image, "mask": self.mask_weight * mask}
 
     @flushing_subnormals()
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
+    def metric_state(self, model: nn.Module, batch: Tensors) -> Tensors:
         image, mask = model(batch["label"], batch["view"])
         drawn, true = mask > 0.5, batch["mask"] > 0.5
         return {

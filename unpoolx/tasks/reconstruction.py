@@ -146,7 +146,7 @@ class Reconstruction(Task):
         return losses
 
     @flushing_subnormals()
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
+    def metric_state(self, model: nn.Module, batch: Tensors) -> Tensors:
         image = batch["image"] / 255
         output: Autoencoded = model(image, details=True)
         each = {}

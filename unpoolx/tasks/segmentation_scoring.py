@@ -81,39 +81,39 @@ class SegmentationScoring(Task):
         planes = torch.cat(parts)
         return planes[:, 0], planes[:, 1] if tiled.is_sampling else None
 
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
+    def metric_state(self, model: nn.Module, batch: Tensors) -> Tensors:
         truth, (prediction, _) = batch["mask"], self.predict(model, batch)
-        tallies = {
+        state = {
             "confusion": confusion_matrix(truth, prediction, self.num_classes),
             "size {}x{}".format(*truth.shape[-2:]): torch.tensor(len(truth)),
         }
         if self.scores_images:
             pairs = zip(truth, prediction, strict=True)
             counts = [class_counts(confusion_matrix(*pair, self.num_classes)) for pair in pairs]
-            tallies[f"{EACH}counts"] = torch.stack(counts)
+            state[f"{EACH}counts"] = torch.stack(counts)
         if self.scores_boundaries:
             pairs = zip(truth.cpu(), prediction.cpu(), strict=True)
             each = [boundary_f1(*pair, self.num_classes) for pair in pairs]
             found = [score for score in each if score is not None]
             bounds = sum(isinstance(score, LowerBound) for score in found)
-            tallies["boundary"] = torch.tensor([sum(found), len(found), bounds], dtype=torch.double)
+            state["boundary"] = torch.tensor([sum(found), len(found), bounds], dtype=torch.double)
             if self.scores_images:
                 values = [torch.nan if score is None else score for score in each]
-                tallies[f"{EACH}boundary_f1"] = torch.tensor(values, dtype=torch.double)
-        return tallies
+                state[f"{EACH}boundary_f1"] = torch.tensor(values, dtype=torch.double)
+        return state
 
-    def scores(self, tallies: Tensors) -> Scores:
+    def scores(self, state: Tensors) -> Scores:
         names, background = self.source.class_names, self.source.background_class
-        scores = confusion_scores(tallies["confusion"], names, background)
-        scores["confusion"] = tallies["confusion"].tolist()
+        scores = confusion_scores(state["confusion"], names, background)
+        scores["confusion"] = state["confusion"].tolist()
         if self.monitor in (each := by_class(scores)):
             scores[self.monitor] = each[self.monitor] or 0.0
         if self.flips != "none":
             scores["flips"] = self.flips
-        if "boundary" in tallies and tallies["boundary"][1] > 0:
-            total, images, bounds = tallies["boundary"].tolist()
+        if "boundary" in state and state["boundary"][1] > 0:
+            total, images, bounds = state["boundary"].tolist()
             scores |= {"boundary_f1": total / images, "boundary_f1_bounds": int(bounds)}
-        sizes = sorted(key.removeprefix("size ") for key in tallies if key.startswith("size "))
+        sizes = sorted(key.removeprefix("size ") for key in state if key.startswith("size "))
         resolution = ", ".join(sizes) if len(sizes) <= MAX_LISTED_SIZES else "their own sizes"
         if self.size is not None:
             resolution += " (the model saw {}x{})".format(*self.size)

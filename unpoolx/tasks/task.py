@@ -9,23 +9,23 @@ from torch.utils.data import default_collate
 
 from unpoolx.data.source import Source
 
-Tensors = dict[str, Tensor]  # a sample, a batch, loss terms or tallies
+Tensors = dict[str, Tensor]  # a sample, a batch, loss terms or a metric state
 Scores = dict[str, Any]  # plain JSON values; top-level floats become TensorBoard curves
 
-EACH = "each "  # begins the name of a tally that has a row for each sample, and is not added up
+EACH = "each "  # begins the name of a statistic that has a row for each sample, and is not added up
 
 
 class Task(ABC):
     """A kind of problem: its samples, loss, scores and pictures. It pickles, for loader workers.
 
-    Losses and tallies are sums, never means, so that they add up exactly over accumulated batches
-    and over ranks. The constructor takes the source and the keys of the task's config, and must
-    not read the training split: evaluation may have none.
+    Losses and metric states are sums, never means, so that they add up exactly over accumulated
+    batches and over ranks. The constructor takes the source and the keys of the task's config, and
+    must not read the training split: evaluation may have none.
     """
 
     monitor: str  # the validation score that chooses best.pt
     higher_is_better: ClassVar[bool]
-    scores_images = False  # whether `tally` has each sample's own too, under `EACH`
+    scores_images = False  # whether `metric_state` has each sample's own too, under `EACH`
     crops_at_random = False  # so that an epoch shows only a part of each image
 
     def __init__(self, source: Source) -> None:
@@ -72,16 +72,16 @@ class Task(ABC):
         """The weighted loss terms, each summed over the batch. Call `model` once: it may be DDP."""
 
     @abstractmethod
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
+    def metric_state(self, model: nn.Module, batch: Tensors) -> Tensors:
         """Statistics of one evaluation batch, which are added up over a split."""
 
     def summed(self, each: Tensors) -> Tensors:
-        """The tallies of statistics that have a value for each sample."""
+        """The metric state of statistics that have a value for each sample."""
         own = {EACH + name: values for name, values in each.items() if self.scores_images}
         return {name: values.sum() for name, values in each.items()} | own
 
     @abstractmethod
-    def scores(self, tallies: Tensors) -> Scores: ...
+    def scores(self, state: Tensors) -> Scores: ...
 
     def report(self, scores: Scores) -> str:
         """The scores as text for the terminal."""

@@ -33,22 +33,22 @@ class WithConfidence(Segmentation):
         self._planes = tiled.segment_whole(as_floats(batch["image"]), batch["mask"].shape[-2:])
         return self._planes[:, 0], None
 
-    def tally(self, model: nn.Module, batch: Tensors) -> Tensors:
-        tallies, truth = super().tally(model, batch), batch["mask"]
+    def metric_state(self, model: nn.Module, batch: Tensors) -> Tensors:
+        state, truth = super().metric_state(model, batch), batch["mask"]
         classes, levels = (plane[truth != VOID].long() for plane in self._planes.unbind(1))
         right = levels[classes == truth[truth != VOID]]
         counts = [torch.bincount(each, minlength=256) for each in (levels, right)]
-        return tallies | {"confidence": torch.stack(counts)}
+        return state | {"confidence": torch.stack(counts)}
 
-    def scores(self, tallies: Tensors) -> Scores:
-        pixels, right = tallies["confidence"].double()
+    def scores(self, state: Tensors) -> Scores:
+        pixels, right = state["confidence"].double()
         sums = torch.stack([pixels, right, pixels * torch.linspace(0, 1, 256)])
         bins = [
             {"confidence": confidence / count, "accuracy": hits / count, "pixels": int(count)}
             for count, hits, confidence in sums.view(3, BINS, -1).sum(2).T.tolist()
             if count
         ]
-        return super().scores(tallies) | {"confidence": bins}
+        return super().scores(state) | {"confidence": bins}
 
 
 def save_plot(file: BinaryIO, curves: dict[str, list[dict[str, float]]]) -> None:

@@ -15,7 +15,7 @@ from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.errors import UserError
 from unpoolx.importing import enet
 from unpoolx.models.pretrained import VGGWeights
-from unpoolx.zoo import circumstances
+from unpoolx.zoo import environment
 from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file, names_of
 
 STARTS = ("init", "model.pretrained")
@@ -57,7 +57,7 @@ def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str
         raise UserError(f"{name} reads no VGG-16 weights. Leave out model.pretrained=.")
 
     is_under_way = (folder / LAST).exists()
-    if not (is_under_way and (folder / circumstances.FILE).exists()):  # or they were checked
+    if not (is_under_way and (folder / environment.FILE).exists()):  # or they were checked
         if row.init:
             _check_init(name, row.init, given.get("init") or (stored and stored["init"]))
         if "model.pretrained" in given:

@@ -13,10 +13,10 @@ from unpoolx.comparison import records
 from unpoolx.comparison.records import RECORD, portable
 from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, resolved
-from unpoolx.engine.world import choose_device
+from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Reports, write_json
-from unpoolx.zoo import circumstances, guards, scoring, study
+from unpoolx.zoo import environment, guards, scoring, study
 from unpoolx.zoo.records import Result
 from unpoolx.zoo.rows import ROWS, ZooRow, names_of, row_name
 from unpoolx.zoo.scoring import AUTHOR
@@ -91,9 +91,9 @@ def reproduce(run: RowRun, given: dict[str, str], busy: bool, run_command: Comma
             return _study(run, lambda part: reproduce(part, given, busy, run_command))
         stored = guards.stored_config(run.folder)
         device = given.get("trainer.device", stored["trainer"]["device"] if stored else "auto")
-        machine = circumstances.hardware(choose_device(device))
-        about = circumstances.of_run(run.folder, machine, busy)
-        keep = partial(write_json, run.folder / circumstances.FILE)
+        machine = environment.hardware(choose_device(device))
+        about = environment.of_run(run.folder, machine, busy)
+        keep = partial(write_json, run.folder / environment.FILE)
         command = partial(run_command, on_start=partial(keep, dict(about)))
         about.pop("finished", None)
         result = about | (_compare if run.row.compares else _train)(run, command, overrides)

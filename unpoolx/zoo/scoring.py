@@ -11,9 +11,9 @@ from unpoolx import data, tasks
 from unpoolx.checkpoints import checkpoint
 from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config, arguments, place
+from unpoolx.engine.distributed import join_world
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.world import join_world
 from unpoolx.files import Author
 from unpoolx.tasks.pictures import panel
 from unpoolx.tasks.segmentation import Segmentation

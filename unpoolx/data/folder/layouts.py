@@ -15,7 +15,7 @@ from unpoolx.data.folder.files import File, Tree, selected
 from unpoolx.data.folder.keys import Keys
 from unpoolx.data.folder.lists import require_lists_followed, suggest_lists
 from unpoolx.data.folder.masks import looks_like_mask
-from unpoolx.data.folder.naming import Given, Reading
+from unpoolx.data.folder.naming import CandidateLayout, Given
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import LISTED, Images, Masks, Spec
 from unpoolx.data.formats.rasters import read_page
@@ -67,35 +67,37 @@ class Folder:
         return found and found + empty
 
     @cached_property
-    def by_names(self) -> list[Reading]:
+    def by_names(self) -> list[CandidateLayout]:
         """Files are set aside only if another reading remains."""
         pictures = self.tree.pictures
-        found = naming.readings([file for file in pictures if file not in self.aside], self.given)
-        return naming.readings(pictures, self.given) if self.aside and not found else found
+        found = naming.candidate_layouts(
+            [file for file in pictures if file not in self.aside], self.given
+        )
+        return naming.candidate_layouts(pictures, self.given) if self.aside and not found else found
 
 
-def _patterns(folder: Folder) -> list[Reading]:
+def _patterns(folder: Folder) -> list[CandidateLayout]:
     patterns = [each.text for each in folder.given.values() if each.is_pattern]
-    return [Reading(patterns[0], patterns[1])] if len(patterns) == 2 else []
+    return [CandidateLayout(patterns[0], patterns[1])] if len(patterns) == 2 else []
 
 
-def _lists(folder: Folder) -> list[Reading]:
+def _lists(folder: Folder) -> list[CandidateLayout]:
     lists = folder.spec.splits.lists
     if "train" not in lists or any(each.is_pattern for each in folder.given.values()):
         return []
     paths = [(folder.tree.root / name, split) for split in lists for name in lists[split]]
     paired = all(p.is_file() and {*map(len, pairing.read_list(p, x))} <= {2} for p, x in paths)
-    return [Reading(LISTED, LISTED)] if paired else []
+    return [CandidateLayout(LISTED, LISTED)] if paired else []
 
 
-def _nnunet(folder: Folder) -> list[Reading]:
+def _nnunet(folder: Folder) -> list[CandidateLayout]:
     """With a file for each band."""
     banded = not folder.given and selected("imagesTr/*_0001.*", folder.tree.pictures)
     marked = banded and any(map(tables.is_nnunet, folder.tree.others))
-    return [Reading("images{split}/*_{band}.*", "labels{split}/*.*")] if marked else []
+    return [CandidateLayout("images{split}/*_{band}.*", "labels{split}/*.*")] if marked else []
 
 
-def _label_studio(folder: Folder) -> list[Reading]:
+def _label_studio(folder: Folder) -> list[CandidateLayout]:
     found = [match for f in folder.tree.pictures if (match := _LABEL_STUDIO.fullmatch(f.path.name))]
     if not found or "masks" in folder.given:
         return []
@@ -104,10 +106,14 @@ def _label_studio(folder: Folder) -> list[Reading]:
         "merged. Label Studio names them by task, so first name each image by its task, as in "
         "task-1.jpg (its JSON export has both names)"
     )
-    return [Reading("task-*.*", f"task-*-annotation-*-{found[0][1]}-{{class}}-*.png", text, False)]
+    return [
+        CandidateLayout(
+            "task-*.*", f"task-*-annotation-*-{found[0][1]}-{{class}}-*.png", text, False
+        )
+    ]
 
 
-def _marked_masks(folder: Folder) -> list[Reading]:
+def _marked_masks(folder: Folder) -> list[CandidateLayout]:
     """Masks that were drawn already are taken before the polygons beside them."""
     found = folder.by_names
     if not (found and found[0].sure):
@@ -116,7 +122,7 @@ def _marked_masks(folder: Folder) -> list[Reading]:
     return found if not masks or looks_like_mask(min(masks).path) else []
 
 
-def _coco(folder: Folder) -> list[Reading]:
+def _coco(folder: Folder) -> list[CandidateLayout]:
     images: dict[str, set[object]] = defaultdict(set)  # that the files of each form outline
     boxes = None
     for file in chain(*(files for files in folder.texts if len(files) <= MAX_COCO_FILES)):
@@ -138,19 +144,24 @@ def _coco(folder: Folder) -> list[Reading]:
         trial = Spec(images=Images(pattern), masks=Masks(forms, "coco"))
         pairing.find_pairs(folder.tree, trial, True, report)
     if report.problems:
-        return [Reading(pattern, x, f"COCO, {len(names):,} images") for x, names in images.items()]
-    return [Reading(pattern, forms)] if images else []
+        return [
+            CandidateLayout(pattern, x, f"COCO, {len(names):,} images")
+            for x, names in images.items()
+        ]
+    return [CandidateLayout(pattern, forms)] if images else []
 
 
-def _polygons(folder: Folder) -> list[Reading]:
+def _polygons(folder: Folder) -> list[CandidateLayout]:
     """LabelMe's and YOLO's, with a file for each image."""
     masks = folder.given.get("masks", Given("", set(), False))._replace(files={*folder.polygons})
     files = [file for file in folder.tree.pictures if file not in folder.aside] + folder.polygons
-    return naming.readings(files, folder.given | {"masks": masks}) if folder.polygons else []
+    return (
+        naming.candidate_layouts(files, folder.given | {"masks": masks}) if folder.polygons else []
+    )
 
 
 # The first that gives a reading counts.
-LAYOUTS: dict[str, Callable[[Folder], list[Reading]]] = {
+LAYOUTS: dict[str, Callable[[Folder], list[CandidateLayout]]] = {
     "patterns": _patterns,
     "lists": _lists,
     "nnunet": _nnunet,
@@ -167,7 +178,7 @@ def suggest_pairs(
     spec: Spec,
     keys: Keys,
     report: Report,
-    earlier: Reading | None = None,
+    earlier: CandidateLayout | None = None,
     held_out: Collection[str] | None = None,
 ) -> dict[str, list[pairing.Pair]]:
     """Fill in what the spec leaves open of the files, and account for every picture.
@@ -201,7 +212,7 @@ def suggest_pairs(
         chosen = any(fs.names_files(text or "") for text in (keys.images, keys.masks))
         strict = bool(open_files) and spec.layout == "masks" and not (chosen or keys.skip_unpaired)
         unused.account_for(tree, spec, found, strict, report)
-    setting = Reading(str(spec.images.files), str(spec.masks.files)).setting()
+    setting = CandidateLayout(str(spec.images.files), str(spec.masks.files)).setting()
     report.note(f"Files ({spec.masks.format}): {setting}")
     others = len({file.path for file in tree.pictures} - found.paths())
     reasons = some(f"{each.files} ({each.why})" for each in spec.unused) or "none"
@@ -211,7 +222,7 @@ def suggest_pairs(
     return pairing.by_split(found, tree, spec, report)
 
 
-def _given(tree: Tree, spec: Spec, keys: Keys, earlier: Reading | None) -> dict[str, Given]:
+def _given(tree: Tree, spec: Spec, keys: Keys, earlier: CandidateLayout | None) -> dict[str, Given]:
     given, texts = {}, [file for file in tree.others if file.is_text]
     for role, text, files in (
         ("images", keys.images or spec.images.files, tree.pictures),
@@ -237,7 +248,7 @@ def _contents(tree: Tree) -> str:
     return text
 
 
-def _suggest_files(folder: Folder, earlier: Reading | None, report: Report) -> None:
+def _suggest_files(folder: Folder, earlier: CandidateLayout | None, report: Report) -> None:
     tree, spec = folder.tree, folder.spec
     layout, found = next(((n, r) for n, read in LAYOUTS.items() if (r := read(folder))), ("", []))
     options = "".join(f"\n- {each.example}:\n    {each.setting()}" for each in found)
@@ -270,7 +281,7 @@ def _suggest_files(folder: Folder, earlier: Reading | None, report: Report) -> N
             report.note(f"Warning: {text} To read those instead, set {setting}")
 
 
-def _set_aside(folder: Folder, reading: Reading) -> None:
+def _set_aside(folder: Folder, reading: CandidateLayout) -> None:
     """Unless they were asked for, pair among themselves, or are needed for any pair at all."""
     tree, (images, masks) = folder.tree, reading[:2]
     aside = sorted(folder.aside.difference(*(each.files for each in folder.given.values())))

@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 )
 
 
-class Reading(NamedTuple):
+class CandidateLayout(NamedTuple):
     images: str
     masks: str
     example: str = ""
@@ -267,7 +267,7 @@ def _plain(token: str) -> str:
     return token.lower().lstrip("0") or "0"
 
 
-def readings(files: list[File], given: dict[str, Given]) -> list[Reading]:
+def candidate_layouts(files: list[File], given: dict[str, Given]) -> list[CandidateLayout]:
     """Every reading that deserves a look, the fullest first."""
     search = Search(files, given)
     found: list[list[Candidate]] = []
@@ -314,7 +314,7 @@ def any_number(pattern: str) -> str:
     return re.sub(r"(?i)(?<=[^*\d])\d+(?=\)?\.[^/]*$)|(?<=mask)\d(?=[-_ ][^/]*$)", "*", pattern)
 
 
-def _described(reading: list[Candidate], found: list[list[Candidate]]) -> Reading:
+def _described(reading: list[Candidate], found: list[list[Candidate]]) -> CandidateLayout:
     """Its patterns leave out the files of the other readings."""
     own = [f for each in reading for f in each.images], [f for c in reading for f in c.masks]
     others = [each for other in found if other is not reading for each in other]
@@ -326,17 +326,17 @@ def _described(reading: list[Candidate], found: list[list[Candidate]]) -> Readin
                 patterns[f"!{pattern}"] = None
     (image, mask), count = reading[0].example, len(own[0])
     example = f"{count:,} pair{'s' * (count > 1)}, such as {image.address} with {mask.address}"
-    return Reading("|".join(sides[0]), "|".join(sides[1]), example, reading[0].sure)
+    return CandidateLayout("|".join(sides[0]), "|".join(sides[1]), example, reading[0].sure)
 
 
-def _merged(rivals: list[Candidate]) -> list[Reading]:
+def _merged(rivals: list[Candidate]) -> list[CandidateLayout]:
     """Masks that differ only by a number or by a word may all belong to their image."""
     patterns = [*dict.fromkeys(each.patterns[1] for each in rivals)]
     if len(patterns) < 2 or not all(each.images & rivals[0].images for each in rivals):
         return []
     if len(general := {*map(any_number, patterns)}) == 1:
         text = "an image has two masks or more, which are merged"
-        return [Reading(rivals[0].patterns[0], general.pop(), text, False)]
+        return [CandidateLayout(rivals[0].patterns[0], general.pop(), text, False)]
     start = re.sub(r"[^-_ /*]*$", "", patterns[0][: fs.shared_length(patterns)])
     end = re.sub(r"^[^-_ /.]*", "", patterns[0][-fs.shared_length([p[::-1] for p in patterns]) :])
     names = sorted(pattern[len(start) : len(pattern) - len(end)] for pattern in patterns)
@@ -344,4 +344,4 @@ def _merged(rivals: list[Candidate]) -> list[Reading]:
     if not one_word or not all(looks_like_mask(each.example[1].path, 2) for each in rivals):
         return []
     text = f"there is a mask for each label ({', '.join(names)}), and they are merged"
-    return [Reading(rivals[0].patterns[0], f"{start}{{class}}{end}", text, False)]
+    return [CandidateLayout(rivals[0].patterns[0], f"{start}{{class}}{end}", text, False)]

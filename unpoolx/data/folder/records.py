@@ -8,17 +8,17 @@ from unpoolx.data.folder import layouts, scan
 from unpoolx.data.folder.files import Tree
 from unpoolx.data.folder.keys import Keys
 from unpoolx.data.folder.lists import listed_splits
-from unpoolx.data.folder.naming import Reading
+from unpoolx.data.folder.naming import CandidateLayout
 from unpoolx.data.folder.pairing import Pair, unused_files
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import Spec
-from unpoolx.data.folder.splits import Part, Parts
+from unpoolx.data.folder.splits import Part, SplitSamples
 from unpoolx.errors import UserError
 
 PROBES = 8  # images by which a run knows its own folder
 
 
-class Record:
+class Fingerprints:
     """The images of a stored run's split."""
 
     def __init__(self, text: str) -> None:
@@ -34,13 +34,13 @@ class Record:
         return samples if -1 in at.values() else sorted(samples, key=at.__getitem__)
 
 
-def sort_again(samples: Part, records: dict[str, Record], report: Report) -> Parts:
+def sort_again(samples: Part, records: dict[str, Fingerprints], report: Report) -> SplitSamples:
     """Split a folder as it was split for a run. Images that the run never saw go under "new".
 
     A name alone counts only in the run's own set, since two sets may both start at 0001.png.
     """
     own = any(s.fingerprint[:2] in each.places for s in samples for each in records.values())
-    parts: Parts = {split: [] for split in (*records, "new")}
+    parts: SplitSamples = {split: [] for split in (*records, "new")}
     for sample in samples:
         image = sample.fingerprint
         found = [split for split in reversed(records) if image[:2] in records[split].places]
@@ -56,13 +56,13 @@ def sort_again(samples: Part, records: dict[str, Record], report: Report) -> Par
 
 
 def pair_again(
-    tree: Tree, stored: Spec, keys: Keys, records: dict[str, Record], lists: list[str] | None
+    tree: Tree, stored: Spec, keys: Keys, records: dict[str, Fingerprints], lists: list[str] | None
 ) -> tuple[Spec, dict[str, list[Pair]], Report]:
     """A run's own folder is read by its spec. In another, the files are suggested again.
 
     So they are if its own has gained a split. `lists` are the splits that had lists, if known.
     """
-    earlier = Reading(stored.images.files or "", stored.masks.files or "")
+    earlier = CandidateLayout(stored.images.files or "", stored.masks.files or "")
     held_out = [s for s in ("val", "test") if records[s].places and not stored.splits.folds]
     spec, report, is_own = deepcopy(stored), Report(), False
     with suppress(UserError):
@@ -81,7 +81,7 @@ def pair_again(
     return spec, layouts.suggest_pairs(tree, spec, keys, report, earlier), report
 
 
-def _has_any(pairs: list[Pair], spec: Spec, records: dict[str, Record]) -> bool:
+def _has_any(pairs: list[Pair], spec: Spec, records: dict[str, Fingerprints]) -> bool:
     """Whether the run knows one of a few of them."""
     known = {pixels for record in records.values() for pixels in record.pixels}
     pages = (scan.pages_of(pair, spec, Report()) for pair in pairs[:: len(pairs) // PROBES + 1])

@@ -13,7 +13,7 @@ from unpoolx.data.folder.masks import Value
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import Rotation, Spec
-from unpoolx.data.formats.bands import Look, look_at, read_joined
+from unpoolx.data.formats.bands import ImageFormat, format_of, read_joined
 from unpoolx.data.formats.nifti import is_volume, open_volume
 from unpoolx.data.formats.page import Page
 from unpoolx.data.formats.rasters import describe, read_page
@@ -30,7 +30,7 @@ class Sample:
     pair: Pair
     fingerprint: Fingerprint = field(default=Fingerprint("", ""))  # empty if it cannot be read
     size: tuple[int, int] = (1, 1)  # upright, width and height
-    look: Look | None = None
+    image_format: ImageFormat | None = None
     areas: dict[Value, int] = field(default_factory=dict)  # empty if the mask is broken, or a photo
     thumbnails: tuple[np.ndarray, ...] = ()  # of the image and of the mask
     classes: Set[int] = frozenset()  # those in its mask, once it is checked
@@ -145,10 +145,13 @@ def _inspect_image(sample: Sample, spec: Spec) -> None:
         pixels = to_rgb(turn(photo, sample.orientation), pair.image).numpy()
     else:
         page = read_bands(pair, spec)
-        sample.orientation, sample.look = page.orientation, (look := look_at(page))
+        sample.orientation, sample.image_format = (
+            page.orientation,
+            (image_format := format_of(page)),
+        )
         pixels = np.moveaxis(page.pixels, 2, 0)
-        if look.dtype == "uint8" and look.channels in (1, 3):  # however it is saved
-            pixels = np.broadcast_to(pixels[: look.channels], (3, *pixels.shape[1:]))
+        if image_format.dtype == "uint8" and image_format.channels in (1, 3):  # however it is saved
+            pixels = np.broadcast_to(pixels[: image_format.channels], (3, *pixels.shape[1:]))
     name = name_digest(pair.name)
     if pair.page is not None and pixels.min() == pixels.max():  # blank slices are no copies
         content = pixels.tobytes() + pair.name.encode(errors="replace")

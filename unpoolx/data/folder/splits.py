@@ -13,7 +13,7 @@ from unpoolx.data.folder.spec import Groups, Splits
 from unpoolx.errors import UserError
 
 Part = list[Sample]
-Parts = dict[str, Part]
+SplitSamples = dict[str, Part]
 APART = "apart"  # the images that are in no split, since they are too like held-out ones
 
 
@@ -32,7 +32,7 @@ def check_plan(plan: Splits, fold: int) -> None:
 class Splitter:
     """`own` are the folder's splits. Only names, groups and the seed decide how they divide."""
 
-    own: Parts
+    own: SplitSamples
     plan: Splits
     fold: int
     root: Path
@@ -46,7 +46,7 @@ class Splitter:
         elif self.pool and not self.has_val:
             self.pool = self.pool + self.own.get("val", [])
 
-    def split(self, groups: Groups) -> Parts:
+    def split(self, groups: Groups) -> SplitSamples:
         """The splits that are made here: always "train" if there is one, and `APART`."""
         if self.plan.test_fraction and "test" in self.own:
             raise UserError(f"{self.root} has a test split already. Leave out data.test_fraction.")
@@ -64,7 +64,7 @@ class Splitter:
         kept = {sample for part in (parts | made).values() for sample in part}
         return made | {APART: [s for part in self.own.values() for s in part if s not in kept]}
 
-    def _divide(self, groups: Groups) -> Parts:
+    def _divide(self, groups: Groups) -> SplitSamples:
         plan, pool = self.plan, self.pool
         least = (plan.folds or 2 - self.has_val) + bool(plan.test_fraction)
         whole = len(pool) + (len(self.own["val"]) if self.has_val else 0)
@@ -106,7 +106,7 @@ class Splitter:
         place = {sample: split for split, part in taken.items() for sample in part}
         return {x: [s for s in pool if place.get(s, "train") == x] for x in ("train", *taken)}
 
-    def _in_runs(self, counts: dict[str, int], gap: int) -> Parts:
+    def _in_runs(self, counts: dict[str, int], gap: int) -> SplitSamples:
         """Neighbouring frames or pages are nearly copies, so each split gets one run of them."""
         pool = related.in_order(self.pool)
         kind = "frames or sections" if pool[0].pair.page is None else "pages"

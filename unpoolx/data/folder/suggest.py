@@ -27,7 +27,7 @@ from unpoolx.data.folder.spec import (
     spell,
 )
 from unpoolx.data.folder.table_rows import FIRST_CLASS, Row
-from unpoolx.data.folder.table_values import VOID_VALUES, TableValues
+from unpoolx.data.folder.table_values import VOID_VALUES, TableValues, as_list, from_one
 from unpoolx.data.folder.tables import Table
 from unpoolx.data.formats.bands import choose_bands
 from unpoolx.data.source import VOID
@@ -64,8 +64,8 @@ class Suggester:
             report.stop_on_problems()
         try:
             self._given_classes() if spec.classes else self._new_classes()
-            if looks := {s.look: s.pair.image for s in samples[::-1] if s.look}:
-                bands, notes = choose_bands(looks, channels or spec.images.channels)
+            if formats := {s.image_format: s.pair.image for s in samples[::-1] if s.image_format}:
+                bands, notes = choose_bands(formats, channels or spec.images.channels)
                 spec.images.channels, spec.images.dtype = bands[:2]
                 report.notes += notes
         except UserError as error:  # it is listed with the files' problems

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from unpoolx.data.folder.files import File, Tree, is_aside, literal, selected
-from unpoolx.data.folder.naming import Reading, any_number
+from unpoolx.data.folder.naming import CandidateLayout, any_number
 from unpoolx.data.folder.pairing import NO_PAIR, NO_SPLIT, Pairing, unused_files
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import Spec, Unused
@@ -70,7 +70,7 @@ def _refuse_second_masks(spec: Spec, found: Pairing, rest: list[File]) -> None:
         if len(seconds) >= len(masks):  # another whole set, which the user has chosen against
             return
     if seconds and spec.masks.format == "raster":
-        merged = Reading(str(spec.images.files), "|".join(dict.fromkeys(wider)))
+        merged = CandidateLayout(str(spec.images.files), "|".join(dict.fromkeys(wider)))
         raise UserError(
             f"An image has two masks or more, as {some({f.path: 0 for f in seconds})} shows. "
             f"Remove one, or merge them with {merged.setting()}"

@@ -28,7 +28,7 @@ class Bands(NamedTuple):
 RGB = Bands()
 
 
-class Look(NamedTuple):
+class ImageFormat(NamedTuple):
     """What `choose_bands` needs to know of a page."""
 
     channels: int  # without alpha
@@ -46,61 +46,61 @@ def full_scale(dtype: str | np.dtype) -> int:
     return {"uint8": 255, "uint16": 65535}.get(np.dtype(dtype).name, 1)
 
 
-def look_at(page: Page) -> Look:
+def format_of(page: Page) -> ImageFormat:
     pixels, alpha = page.pixels, None
     if page.alpha:
         band, top = pixels[..., -1], full_scale(pixels.dtype)
         alpha = "opaque" if (band == top).all() else "outline"
         if ((band != 0) & (band != top)).mean() > 0.5 and band.min() != band.max():
             alpha = "graded"
-    return Look(pixels.shape[2] - page.alpha, pixels.dtype.name, alpha)
+    return ImageFormat(pixels.shape[2] - page.alpha, pixels.dtype.name, alpha)
 
 
 def choose_bands(
-    looks: Mapping[Look, Path], channels: int | None = None
+    formats: Mapping[ImageFormat, Path], channels: int | None = None
 ) -> tuple[Bands, list[str]]:
-    """The bands of a set, and notes for its user. `looks` has one file of each kind in it.
+    """The bands of a set, and notes for its user. `formats` has one file of each kind in it.
 
     `channels` is the user's data.channels, which says whether alpha is a band.
     """
     if channels is not None and (type(channels) is not int or not 1 <= channels <= MAX_BANDS):
         raise UserError(f"data.channels must be from 1 to {MAX_BANDS:,}, not {channels!r}.")
-    most = max(looks, key=lambda look: look.channels)
-    graded = [file for look, file in looks.items() if look.alpha == "graded"]
-    with_alpha = {look.channels + bool(look.alpha) for look in looks}
+    most = max(formats, key=lambda kind: kind.channels)
+    graded = [file for kind, file in formats.items() if kind.alpha == "graded"]
+    with_alpha = {kind.channels + bool(kind.alpha) for kind in formats}
     count = channels or (max(with_alpha) if graded and len(with_alpha) == 1 else most.channels)
     if count > MAX_BANDS:
-        raise UserError(f"{looks[most]} has {count:,} bands, above the limit of {MAX_BANDS:,}.")
-    for look, file in looks.items():
-        if not _can_give(look.channels, bool(look.alpha), count):
-            other = f"data.channels is {count}" if channels else f"{looks[most]} has {count}"
+        raise UserError(f"{formats[most]} has {count:,} bands, above the limit of {MAX_BANDS:,}.")
+    for kind, file in formats.items():
+        if not _can_give(kind.channels, bool(kind.alpha), count):
+            other = f"data.channels is {count}" if channels else f"{formats[most]} has {count}"
             raise UserError(
-                f"{file} has {_counted(look.channels + bool(look.alpha))}, but {other}. Give all "
+                f"{file} has {_counted(kind.channels + bool(kind.alpha))}, but {other}. Give all "
                 "images the same bands."
             )
-    scaled = {full_scale(look.dtype) > 1: (file, look.dtype) for look, file in looks.items()}
+    scaled = {full_scale(kind.dtype) > 1: (file, kind.dtype) for kind, file in formats.items()}
     if len(scaled) > 1:
         raise UserError(
             "{} holds {} values and {} holds {}, which have no common scale. Save all images in "
             "one type.".format(*scaled[True], *scaled[False])
         )
-    bands = Bands(count, np.result_type(*(look.dtype for look in looks)).name)
+    bands = Bands(count, np.result_type(*(kind.dtype for kind in formats)).name)
     notes = []
     if bands != RGB:
         notes.append(f"The model is given {_counted(count)} of {bands.dtype}, at full depth.")
-    if len(depths := {look.dtype: file for look, file in looks.items()}) > 1 and True in scaled:
+    if len(depths := {kind.dtype: file for kind, file in formats.items()}) > 1 and True in scaled:
         notes.append(
             f"Warning: {depths['uint8']} has 8 bits and {depths['uint16']} has 16. 255 in the one "
             "is taken to be as bright as 65535 in the other."
         )
-    for look, file in looks.items():
-        if look.alpha and look.channels + 1 == count:
+    for kind, file in formats.items():
+        if kind.alpha and kind.channels + 1 == count:
             notes.append(
                 f"The alpha channel, as in {file}, is used as band {count}. If it is only "
-                f"transparency, set data.channels={look.channels}."
+                f"transparency, set data.channels={kind.channels}."
             )
             break
-        if look.alpha in ("outline", "graded"):
+        if kind.alpha in ("outline", "graded"):
             fix = f"set data.channels={count + 1}" if len(with_alpha) == 1 else "give it to all"
             notes.append(
                 f"Warning: the alpha channel, as in {file}, is dropped as transparency. If it is "

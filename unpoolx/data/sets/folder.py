@@ -125,7 +125,7 @@ class UserFolder(SegmentationSource):
 
     def _reopen(self, tree: Tree) -> None:
         """Open the splits as the run made them."""
-        self.records = {k: records.Record(self.run.get(k, "")) for k in (*SPLITS, APART)}
+        self.records = {k: records.Fingerprints(self.run.get(k, "")) for k in (*SPLITS, APART)}
         self.spec, self.pairs, self.report = records.pair_again(
             tree, self.spec, self.keys, self.records, self.run.get("lists")
         )

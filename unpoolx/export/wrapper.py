@@ -34,7 +34,7 @@ def as_tuple(outputs: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
 
 
-class Interface(nn.Module):
+class ExportWrapper(nn.Module):
     """`model` with named inputs and outputs.
 
     `end_to_end` makes a segmentation model take a file's own values and give class indices.

@@ -13,7 +13,7 @@ from torch import Tensor
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.prediction.outputs import AUTHOR, SIGNATURE, write_png
-from unpoolx.prediction.painter import PROBABILITIES, Painter
+from unpoolx.prediction.renderer import PROBABILITIES, Renderer
 
 Sink = Callable[[Any], object]  # takes an output's pictures in turn
 Targets = Mapping[str, Path]  # by output folder
@@ -22,9 +22,9 @@ MAX_RESULT_PIXELS = 1 << 32  # that are returned in memory, of one file
 
 
 @dataclass
-class Job:
+class Writer:
     file: Path
-    painter: Painter
+    renderer: Renderer
     labels: list[str] = field(default_factory=list)  # a classifier's, of the images written
 
     noun: ClassVar[str] = "image"
@@ -35,7 +35,7 @@ class Job:
         return replace(AUTHOR, source=self.file)
 
     def suffixes(self) -> dict[str, str]:
-        folders = self.painter.folders
+        folders = self.renderer.folders
         return {each: ".tif" if each == PROBABILITIES else self.suffix(each) for each in folders}
 
     def suffix(self, folder: str) -> str:
@@ -46,7 +46,7 @@ class Job:
         return list(targets.values())
 
     def images(self) -> Iterable[Tensor]:
-        return self.painter.reader.pages(self.file)
+        return self.renderer.reader.pages(self.file)
 
     def sink(self, folder: str, path: Path) -> AbstractContextManager[Sink]:
         return _png(self.author, path)
@@ -57,24 +57,24 @@ class Job:
         return _float_pages(self.author, path, big=self.is_series or first.nbytes > 1 << 31)
 
     def write(self, targets: Targets) -> None:
-        painter, sinks = self.painter, {}
+        renderer, sinks = self.renderer, {}
         with ExitStack() as stack:
             for image in self.images():
-                for folder, picture in painter.pictures(image, self.is_series).items():
+                for folder, picture in renderer.pictures(image, self.is_series).items():
                     if folder not in sinks:  # not before, so that a refused file leaves no folder
                         sinks[folder] = stack.enter_context(
                             self._sink(folder, targets[folder], picture)
                         )
                     sinks[folder](picture)
-                if painter.classifies:
-                    self.labels.append(painter.names[painter.predictor.classify(image)])
+                if renderer.classifies:
+                    self.labels.append(renderer.names[renderer.predictor.classify(image)])
 
     def result(self) -> Any:
         """A series gives one array, or a list if its images differ in size."""
         results, pixels = [], 0
         for image in self.images():
             self.require_room(pixels := pixels + image[0].numel())
-            results.append(self.painter.result(image))
+            results.append(self.renderer.result(image))
         if not self.is_series:
             return results[0]
         return np.stack(results) if len(set(map(np.shape, results))) == 1 else results

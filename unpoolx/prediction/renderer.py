@@ -16,7 +16,7 @@ MAIN, OVERLAYS, UNCERTAINTY, PROBABILITIES = "", "overlays", "uncertainty", "pro
 
 
 @dataclass
-class Painter:
+class Renderer:
     predictor: Predictor
     reader: Reader
     colours: Colours  # of overlays

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class World:
+class DistributedContext:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -137,20 +137,20 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 
 
 @contextmanager
-def join_world(device_name: str) -> Iterator[World]:
+def join_world(device_name: str) -> Iterator[DistributedContext]:
     """Join torchrun's other processes, if there are any. Only the main rank prints."""
     device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        yield World(device)
+        yield DistributedContext(device)
         return
     if device.type not in ("cpu", "cuda"):  # gloo cannot reach its memory
         raise UserError(f"Several processes cannot share a run on {device.type}. Start just one.")
     if not dist.is_initialized():  # the jobs of a sweep share one group: its port binds only once
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
-    world = World(device, dist.get_rank(), dist.get_world_size())
+    world = DistributedContext(device, dist.get_rank(), dist.get_world_size())
     with ExitStack() as stack:
         if not world.is_main:
             stack.enter_context(redirect_stdout(io.StringIO()))

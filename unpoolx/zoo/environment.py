@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from unpoolx.comparison.records import RECORD
+from unpoolx.engine.distributed import threads_in_use
 from unpoolx.engine.run_folder import LAST
-from unpoolx.engine.world import threads_in_use
 from unpoolx.errors import UserError
 
 FILE = "circumstances.json"
