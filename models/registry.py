@@ -23,9 +23,7 @@ class Model(nn.Module):
     name: str
     arguments: dict[str, Any]
     class_names: list[str]  # of a loaded model
-    resolved_arguments: Mapping[
-        str, Any
-    ] = {}  # the values that the builder chose for arguments left open
+    resolved_arguments: Mapping[str, Any] = {}  # what the builder chose for those left open
     for_vgg: ClassVar[Mapping[str, Any]] = {}  # the arguments that `pretrained` needs
     has_foreign_layers: ClassVar[bool] = False  # another library's, to be tried like a user's
 

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 from unpoolx import seals
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.seals import NOTHING, Seal
 
 MAX_NAME_BYTES = 255
@@ -180,7 +181,7 @@ def keep_copies(*paths: Path) -> None:
     for path in paths:
         with replacing(folder / path.name) as copy:
             copy.write(path.read_bytes())
-    print(f"Kept in {folder}, in case of edits: {', '.join(path.name for path in paths)}")
+    log.info(f"Kept in {folder}, in case of edits: {', '.join(path.name for path in paths)}")
 
 
 def _seal_of(path: Path) -> Seal | None:

@@ -1,7 +1,6 @@
 """`unpoolx.predict`"""
 
 import os
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -19,12 +18,13 @@ from unpoolx.engine.distributed import choose_device
 from unpoolx.engine.ensemble import Checkpoints
 from unpoolx.errors import UserError
 from unpoolx.files import WriteError
+from unpoolx.messages import log, stderr_log
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
 from unpoolx.prediction import media, outputs
-from unpoolx.prediction.console import progress, say
 from unpoolx.prediction.inference import Predictor
 from unpoolx.prediction.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
 from unpoolx.prediction.palette import mask_palette
+from unpoolx.prediction.progress import progress
 from unpoolx.prediction.reading import Reader
 from unpoolx.prediction.renderer import MAIN, Renderer
 from unpoolx.settings import require_size
@@ -90,7 +90,7 @@ def write_predictions(options: Config) -> Path:
     if renderer.classifies:
         outputs.AUTHOR.require_replaceable(out / CLASSES)
     if earlier := [own[MAIN] for _, own in plan if MAIN in own and own[MAIN].exists()]:
-        print(f"Replacing earlier predictions: {first_of(earlier)}")
+        log.info(f"Replacing earlier predictions: {first_of(earlier)}")
 
     done, classes, start = Counter[str](), dict[str, str](), time.monotonic()
     for writer, targets in progress(plan, "file", len(plan)):
@@ -99,7 +99,7 @@ def write_predictions(options: Config) -> Path:
         except WriteError:
             raise
         except UserError as error:
-            say(f"Skipped: {error}", sys.stderr)
+            stderr_log.warning(f"Skipped: {error}")
             continue
         done[writer.noun] += 1
         name = _printable(writer.file.relative_to(inputs.base))
@@ -111,7 +111,7 @@ def write_predictions(options: Config) -> Path:
             outputs.add_classes(out / CLASSES, classes)
         extras = [f"{each}/" for each in renderer.folders if each] + [CLASSES] * renderer.classifies
         counts = ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in done.items())
-        print(
+        log.info(
             f"Predicted {counts} with {renderer.predictor.model.name} in "
             f"{time.monotonic() - start:.1f} s. See {out}"
             + (f", and its {' and '.join(extras)}" if extras else "")
@@ -138,10 +138,10 @@ def _check(options: Config) -> None:
 def _inputs(given: str, renderer: Renderer, in_memory: bool = False) -> Inputs:
     found = find_images(given, STILL_SUFFIXES | VIDEO_SUFFIXES)
     if found.passed_over:
-        print(f"Passing over what is not named like an image: {first_of(found.passed_over)}")
+        log.info(f"Passing over what is not named like an image: {first_of(found.passed_over)}")
     inputs = outputs.without_predictions(found)
     if predictions := sorted(set(found.files) - set(inputs.files)):
-        print(f"Passing over earlier predictions: {first_of(predictions)}")
+        log.info(f"Passing over earlier predictions: {first_of(predictions)}")
     # A clip among photos stops nothing, and fills no memory.
     obstacles = {}
     for suffix in sorted(set(map(suffix_of, inputs.files))):
@@ -152,7 +152,7 @@ def _inputs(given: str, renderer: Renderer, in_memory: bool = False) -> Inputs:
     if files := [file for file in inputs.files if suffix_of(file) not in obstacles]:
         for suffix, reason in obstacles.items():
             left = [file for file in inputs.files if suffix_of(file) == suffix]
-            print(f"Passing over {first_of(left)}. {reason}")
+            log.info(f"Passing over {first_of(left)}. {reason}")
         return inputs._replace(files=files)
     return inputs
 

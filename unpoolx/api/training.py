@@ -22,6 +22,7 @@ from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import Outcome
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
+from unpoolx.messages import log
 from unpoolx.recipe_names import SHORT_FORMS, weights_name
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores
@@ -47,7 +48,7 @@ def train(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) -> R
     with library_call("train", keys, config_dir) as (config, overrides):
         outcome, stop = run_training(config, overrides)
     if not outcome.finished and outcome.evaluator.world.is_main:
-        print(f"Stopped, and saved. To go on: unpoolx.train(resume={str(outcome.folder)!r})")
+        log.info(f"Stopped, and saved. To go on: unpoolx.train(resume={str(outcome.folder)!r})")
     stop.pass_on_signal()
     return Run(outcome.folder, outcome.folder / run_folder.BEST, outcome.best, outcome.finished)
 
@@ -147,6 +148,6 @@ def _test(outcome: Outcome) -> None:
     evaluator, file = outcome.evaluator, outcome.folder / run_folder.METRICS
     if "test" in evaluator.task.source.splits:
         scores = evaluator.score_checkpoint(outcome.folder / run_folder.BEST, "test")
-        print(evaluator.describe(scores))
+        log.info(evaluator.describe(scores))
         if evaluator.world.is_main:
             write_json(file, json.loads(file.read_text("utf-8")) | {"test": scores})

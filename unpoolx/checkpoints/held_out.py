@@ -14,6 +14,7 @@ from unpoolx.data.fingerprints import Fingerprint, KnownImages, as_text, from_te
 from unpoolx.data.roots import is_location
 from unpoolx.data.source import Source
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 
 TRAINED_ON = "trained_on"  # a checkpoint's key, and the attribute of a model
 
@@ -68,7 +69,7 @@ def leave_out_trained(source: Source, split: str, history: History) -> bool:
     if len(found) == len(images) and _holds_nothing_out(source, split):
         return False
     source.leave_out(split, found)
-    print(
+    log.info(
         f"Left out of {split}, since the weights are trained on them: "
         f"{len(source.left_out(split)):,} of its {len(images):,} images."
     )

@@ -23,6 +23,7 @@ from unpoolx.engine.precision import full_float32
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.training import new_trainer
 from unpoolx.files import Reports
+from unpoolx.messages import log
 from unpoolx.tasks.confusion import FOREGROUND_DICE, by_class, foreground_dice
 from unpoolx.tasks.task import Scores, Task
 
@@ -50,7 +51,7 @@ def write_report(
     reports(home).make_room()
     is_fresh, picture = len(trainers) < len(plan.variants), home / "outputs.png"
     if is_fresh and picture.exists():
-        print(f"Some weights are gone, so {picture} is left as it is.")
+        log.info(f"Some weights are gone, so {picture} is left as it is.")
     elif trainers:
         _save_outputs(picture, trainers, split, plan.variants[0].config.show_inputs)
     if is_fresh:  # for all alike: sparsity changes speed

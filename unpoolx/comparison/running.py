@@ -32,6 +32,7 @@ from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
+from unpoolx.messages import log
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Task
 
@@ -62,13 +63,13 @@ def compare(
         try:
             plan, done = runner.run_all()
         except Stopped:
-            print(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
+            log.info(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
             return runner.stop
         _require_same_images(plan, done, runner.split)
         if world.is_main:  # alone, so that the times are those of one device
             alone = DistributedContext(world.device)
-            print(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
-            print(f"Tables and pictures: {home}")
+            log.info(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
+            log.info(f"Tables and pictures: {home}")
     return None
 
 
@@ -142,7 +143,7 @@ class Runner:
             record = world.on_main(partial(_stored, folder, config, split))
             if split:  # again: a run that had only its file of scores has a record now
                 _require_current_scores(folder, contents, split)
-            print(f"\n{title}: {folder}{' is finished' if record else ''}")
+            log.info(f"\n{title}: {folder}{' is finished' if record else ''}")
             if record is None:
                 try:
                     self._train(own, folder, fold)
@@ -150,7 +151,7 @@ class Runner:
                 except Diverged:
                     if split:
                         raise
-                    print("It diverged, so this rate is left out.")
+                    log.info("It diverged, so this rate is left out.")
                     record = Record(records.portable(config))
                 record.data = contents.learnt_from()
                 world.on_main(partial(record.write, folder))

@@ -4,7 +4,6 @@ import hashlib
 import http.client
 import os
 import shutil
-import sys
 import tarfile
 import urllib.request
 import zipfile
@@ -19,6 +18,7 @@ from tqdm import tqdm
 
 from unpoolx.data.roots import Layout
 from unpoolx.errors import UserError
+from unpoolx.messages import stderr_log
 
 CACHE_VARIABLE = "UNPOOLX_DATA"
 TIMEOUT = 15  # seconds of silence from a server
@@ -101,7 +101,7 @@ def _install_once(
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        print(f"Waiting for another process to download {layout.title}.", file=sys.stderr)
+        stderr_log.info(f"Waiting for another process to download {layout.title}.")
         lock.acquire()
     try:
         if _is_filled(target):
@@ -109,7 +109,7 @@ def _install_once(
         shutil.rmtree(staging, ignore_errors=True)
         content = staging / "content"
         staging.mkdir()
-        print(f"Downloading {layout.title} to {target}", file=sys.stderr)
+        stderr_log.info(f"Downloading {layout.title} to {target}")
         for archive in archives:
             file = staging / archive.file_name
             _download(archive, file)

@@ -10,6 +10,7 @@ from torch import nn
 from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.tasks.task import Tensors
 
 Losses = Callable[[nn.Module, Tensors], Tensors]
@@ -62,7 +63,9 @@ class Compiled:
         except UserError:
             raise
         except Exception as error:
-            print(f"Warning: torch.compile failed, so the run goes on without it: {error!r:.300}")
+            log.warning(
+                f"Warning: torch.compile failed, so the run goes on without it: {error!r:.300}"
+            )
         self.is_on = False
         self.model.zero_grad()
         for buffer, before in buffers:

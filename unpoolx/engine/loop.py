@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
@@ -27,6 +26,7 @@ from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores, Task, Tensors
@@ -81,7 +81,7 @@ class Trainer:
         self.progress = Progress(**training["progress"])
         before, now = self.progress.epoch_size, self.task.training_size()
         if before not in (None, now):
-            print(f"Warning: the training samples have changed, from {before} to {now}.")
+            log.warning(f"Warning: the training samples have changed, from {before} to {now}.")
         self.progress.epoch_size = now
 
     @torch.no_grad()
@@ -130,7 +130,7 @@ class Trainer:
                     bar.update()
                     saved = self._validate_if_due(stop)
                     if saved and progress.step < self.steps and self.has_stalled:
-                        tqdm.write(f"Stopping early: trainer.patience={settings.patience} is up.")
+                        log.info(f"Stopping early: trainer.patience={settings.patience} is up.")
                         break
                     if progress.step < self.steps and self._must_stop(stop):
                         raise Abandoned
@@ -216,7 +216,7 @@ class Trainer:
             progress.best = scores
             self._save(BEST, scores)
         self._save_last(scores)
-        tqdm.write(
+        log.info(
             f"step {progress.step}/{self.steps}: loss {loss:.4g}, "
             f"validation {monitor} {scores[monitor]:.4g}{' (best)' if improved else ''}"
         )

@@ -26,6 +26,7 @@ from unpoolx.engine.resuming import report_changes
 from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.models.registry import has_users_parts
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting
@@ -88,7 +89,7 @@ def train(
         before_writing = functools.cache(lambda: world.on_main(write_configs))
         last = stages[-1].trainer
         if len(stages) > 1:
-            print("First stage")
+            log.info("First stage")
         while stages:
             stage = stages.pop(0)
             _announce(stage.trainer, stage.folder)
@@ -96,9 +97,9 @@ def train(
                 break
             done.append(stage.trainer.logger)
             if stages:
-                print("Second stage, from the first stage's weights.")
+                log.info("Second stage, from the first stage's weights.")
                 second, trained = stages[0].trainer, checkpoint.read(stage.folder / LAST)
-                print(start_from(second.model, trained, second.task.source))
+                log.info(start_from(second.model, trained, second.task.source))
         before_writing()  # if there was nothing left to train
     return Outcome(folder, finished, last.evaluator, last.progress.best)
 
@@ -171,7 +172,7 @@ def new_trainer(
     task = build_task(config, data_arguments)
     model = build_model(_expecting_input_of(start, config) if start else config, task)
     if start and not config["first_stage"]:
-        print(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
+        log.info(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
     trainer = Trainer(config, task, model, world)
     if has_users_parts(model):  # eval and predict are channels-last, whatever the trainer is
         task.rehearse(model, lambda batch: to_device(batch, world.device, channels_last=True))
@@ -193,7 +194,7 @@ def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
 
 def _resumed_trainer(config: Config, saved: Checkpoint, world: DistributedContext) -> Trainer:
     for line in report_changes(saved["training"]["config"], config):
-        print(line)
+        log.info(line)
     locations = {key: value for key, value in config["data"].items() if is_location(key)}
     task = build_task(config, saved["data"]["arguments"] | locations)
     task.keep_model_arguments(saved["model"]["arguments"])
@@ -241,4 +242,4 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         lines[-1] = f"{folder} is finished. To train it further, raise trainer.max_steps."
     elif trainer.has_stalled:
         lines[-1] = f"{folder} has stopped early. To train it further, raise trainer.patience."
-    print("\n".join(str(line) for line in lines if line), flush=True)
+    log.info("\n".join(str(line) for line in lines if line))

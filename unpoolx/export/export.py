@@ -24,6 +24,7 @@ from unpoolx.export.agreement import agreement
 from unpoolx.export.wrapper import ExportWrapper, Runner, Shape
 from unpoolx.files import Author
 from unpoolx.limits import limit
+from unpoolx.messages import log
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.prediction.inference import in_channels, shrunk
 from unpoolx.prediction.inputs import find_images
@@ -62,7 +63,7 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         for read in tqdm(readers, label, unit="image", delay=2, leave=False, disable=None):
             yield _as_batch(wrapper, read(), None if wrapper.seen else trained_size)
 
-    print("Tracing with torch.export, which can take a minute.", flush=True)
+    log.info("Tracing with torch.export, which can take a minute.")
     traced = program.capture(wrapper)
     generated = _generated(wrapper, traced)
     if is_onnx:
@@ -84,20 +85,20 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
 
     with AUTHOR.replacing(out) as file:
         file.write(content)
-    print(f"Wrote {out} ({len(content) / 1e6:.2f} MB)")
+    log.info(f"Wrote {out} ({len(content) / 1e6:.2f} MB)")
     for kind, values in {"takes": wrapper.inputs, "gives": wrapper.outputs}.items():
         for name, axes in values.items():
-            print(f"  {kind} {name}: {' x '.join(map(str, axes))}")
+            log.info(f"  {kind} {name}: {' x '.join(map(str, axes))}")
     if not is_rgb(wrapper.bands):
         image = wrapper.describe_image()
         divided = f" divided by {image['divide_by']}" * (image["divide_by"] != 1)
-        print(f"image holds the files' values{divided}, as {image['dtype']}.")
+        log.info(f"image holds the files' values{divided}, as {image['dtype']}.")
     if wrapper.seen:
-        print("Like predict, it runs the model at {}x{}.".format(*wrapper.seen))
+        log.info("Like predict, it runs the model at {}x{}.".format(*wrapper.seen))
     elif trained_size:
-        print("The model was trained at {}x{}: {}".format(*trained_size, RESIZING))
+        log.info("The model was trained at {}x{}: {}".format(*trained_size, RESIZING))
     if wrapper.flips != "none":
-        print(f"Like predict, it averages over flips={wrapper.flips}.")
+        log.info(f"Like predict, it averages over flips={wrapper.flips}.")
 
 
 def _interface(saved: Checkpoint, shape: Shape, options: Config) -> ExportWrapper:
@@ -227,7 +228,9 @@ def _verify(
     for name, pairs in counts.items():
         same, total = map(sum, zip(*pairs, strict=True))
         unit = "pixels" if len(wrapper.outputs[name]) > 2 else "images"
-        print(f"{name}: {same / total:.3%} of {total:,} {unit} agree with the torch model, on {on}")
+        log.info(
+            f"{name}: {same / total:.3%} of {total:,} {unit} agree with the torch model, on {on}"
+        )
         worst = min(agreeing / count for agreeing, count in pairs)
         if same >= LEAST_AGREEMENT * total and worst >= LEAST_IN_A_BATCH:
             continue
@@ -237,4 +240,4 @@ def _verify(
                 "batch), so nothing was written. A model that branches on the size of its input "
                 "needs size=[H,W] batch_size=N."
             )
-        print("Warning: this model loses much in int8. Score the file before you rely on it.")
+        log.warning("Warning: this model loses much in int8. Score the file before you rely on it.")

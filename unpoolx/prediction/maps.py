@@ -23,9 +23,9 @@ from unpoolx.data.images import MAX_PIXELS, naming_faults, to_pil_image
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.files import write_error
-from unpoolx.prediction.console import progress
 from unpoolx.prediction.outputs import SIGNATURE
 from unpoolx.prediction.overlay import with_palette
+from unpoolx.prediction.progress import progress
 from unpoolx.prediction.renderer import MAIN, OVERLAYS, PROBABILITIES, UNCERTAINTY
 from unpoolx.prediction.writer import Targets, Writer
 from unpoolx.tasks.tiles import Tile

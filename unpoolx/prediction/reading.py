@@ -1,6 +1,5 @@
 """Gives a trained model a user's images as training would have, or says why they do not fit."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,8 +17,8 @@ from unpoolx.data.formats.pillow import from_pillow
 from unpoolx.data.formats.rasters import describe, is_tiff, read_page
 from unpoolx.data.images import open_image, opened, orientation, read_image, to_rgb, turn
 from unpoolx.errors import UserError
+from unpoolx.messages import stderr_log
 from unpoolx.models.normalise import black_and_white
-from unpoolx.prediction.console import say
 
 FEWEST_LEVELS = 16  # that 12 bits in a 16-bit file come to in 8 bits
 FAR = 10  # standard deviations between a band's mean and that in training
@@ -42,7 +41,7 @@ class Reader:
         """Only the first of a kind, since the files of a folder are mostly alike."""
         if kind not in self._warned:
             self._warned.add(kind)
-            say(f"Warning: {text}", sys.stderr)
+            stderr_log.warning(f"Warning: {text}")
 
     def count_pages(self, file: Path) -> int:
         has_pages = file.is_file() and (is_volume(file) or is_tiff(file))

@@ -1,6 +1,5 @@
 """A video gives a folder with each frame's mask, and an overlay video with the same timing."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,9 +18,10 @@ from unpoolx.data.formats.page import Page, upright
 from unpoolx.data.images import MAX_PIXELS
 from unpoolx.errors import UserError
 from unpoolx.files import Author
+from unpoolx.messages import log
 from unpoolx.prediction import containers
-from unpoolx.prediction.console import progress, say
 from unpoolx.prediction.outputs import SIGNATURE, frame_path, frames_in, write_png
+from unpoolx.prediction.progress import progress
 from unpoolx.prediction.renderer import MAIN, OVERLAYS, UNCERTAINTY
 from unpoolx.prediction.writer import Sink, Targets, Writer
 
@@ -57,10 +57,9 @@ class Video(Writer):
         if self.damage:
             raise UserError(f"{self.damage} Its first {self.frames:,} frames were predicted.")
         speed = self.frames / (time.monotonic() - start)
-        say(
+        log.info(
             f"{self.file}: {self.frames:,} frames at {speed:.1f} frames/s. The video plays at "
-            f"{float(self.rate):.4g}.",
-            sys.stdout,
+            f"{float(self.rate):.4g}."
         )
 
     def images(self) -> Iterator[Tensor]:

@@ -21,6 +21,7 @@ from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.data.statistics import band_statistics
 from unpoolx.data.windows import pad_to
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.models.adapter import heads
 from unpoolx.models.bounds import bounded, bounds_of
 from unpoolx.models.modes import evaluating
@@ -95,7 +96,9 @@ class Segmentation(SegmentationScoring):
         statistics = band_statistics(self.source.split("train"))
         if fills := sorted({fill for band in statistics["fills"] for fill in band}):
             listed = ", ".join(f"{fill * full_scale(bands.dtype):g}" for fill in fills)
-            print(f"Fill values, far from the rest of their bands and left out of them: {listed}.")
+            log.info(
+                f"Fill values, far from the rest of their bands and left out of them: {listed}."
+            )
         return statistics
 
     def prepare_training(self) -> None:
@@ -124,7 +127,7 @@ class Segmentation(SegmentationScoring):
         sided = sided_classes(self.source.class_names)
         if sided and (self.augment.flip or self.augment.vertical_flip):
             self.augment.flip = self.augment.vertical_flip = False
-            print(f"No image is flipped, as that would confuse the classes {', '.join(sided)}.")
+            log.info(f"No image is flipped, as that would confuse the classes {', '.join(sided)}.")
         self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
         if self._statistics:

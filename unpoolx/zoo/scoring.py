@@ -15,6 +15,7 @@ from unpoolx.engine.distributed import join_world
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.precision import full_float32
 from unpoolx.files import Author
+from unpoolx.messages import log
 from unpoolx.tasks.pictures import panel
 from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Task
@@ -51,7 +52,7 @@ def score(row: ZooRow, file: Path, config: Config, picture: Callable[[str], Path
         evaluator = Evaluator(task, world, BATCH_SIZE, workers, channels_last=True)
         about = {"model": model.name, "data": source.name, "generated": source.generated}
         scores = about | evaluator.score(model, "test")
-        print(evaluator.describe(scores))
+        log.info(evaluator.describe(scores))
         result = {"chosen_step": saved["step"], "scores": scores}
         if credits := source.credits():
             result["credits"] = credits

@@ -21,6 +21,7 @@ from unpoolx.data.folder.spec import BLACK, Groups, Spec, Splits, channels_of, r
 from unpoolx.data.folder.splits import APART, Splitter, check_plan
 from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.registry import register
 
 
@@ -241,7 +242,7 @@ class UserFolder(SegmentationSource):
     def _print(self, lines: list[str]) -> None:
         for line in dict.fromkeys(lines):
             if line not in self.printed and os.environ.get("RANK", "0") == "0":
-                print(printable(line), flush=True)
+                (log.warning if line.startswith("Warning: ") else log.info)(printable(line))
         self.printed |= dict.fromkeys(lines)
         marked = (line for line in self.printed if line.startswith("Warning: "))
         self.warnings = [line.removeprefix("Warning: ") for line in marked]

@@ -1,8 +1,8 @@
-"""Progress bars, and messages that do not tear them."""
+"""Progress bars over files, pages and frames."""
 
 import sys
 from collections.abc import Iterable
-from typing import Any, TextIO, TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -16,10 +16,3 @@ def progress(items: Iterable[Item], unit: str, total: int | None) -> Iterable[It
         line = "{l_bar}{bar}{r_bar}\n"
         style = {"delay": 1, "mininterval": 30, "miniters": 1, "position": 0, "bar_format": line}
     return tqdm(items, total=total, leave=False, unit=unit, disable=total == 1, **style)
-
-
-def say(text: str, stream: TextIO) -> None:
-    if sys.stderr.isatty():
-        tqdm.write(text, stream)
-    else:  # tqdm would redraw each bar, also one that it has not yet shown
-        print(text, file=stream)
