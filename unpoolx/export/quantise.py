@@ -23,7 +23,9 @@ def to_int8(content: bytes, batches: Iterable[Mapping[str, Tensor]]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(content)
-        logging.disable(logging.WARNING)  # it advises preprocessing, which this graph has had
+        # It advises preprocessing, which this graph has had. Our warnings about images still show.
+        level = logging.root.level
+        logging.root.setLevel(logging.ERROR)
         try:
             quantize_static(
                 source,
@@ -37,7 +39,7 @@ def to_int8(content: bytes, batches: Iterable[Mapping[str, Tensor]]) -> bytes:
                 extra_options={"CalibMovingAverage": True},
             )
         finally:
-            logging.disable(logging.NOTSET)
+            logging.root.setLevel(level)
         model = onnx.load(result)
     _compare_with_half_a_step(model.graph)
     # The quantiser declares domains that the graph does not use, and converters refuse them.
