@@ -1,27 +1,22 @@
-"""Time unpoolx.ops against PyTorch's own ops: `python scripts/benchmark.py --help`.
+"""Time unpoolx.ops against PyTorch's own ops.
 
 The sides of a comparison take turns in one process, under one allocator setting, and each figure
 is a median. docs/performance.md says how to read the tables.
 """
 
-import argparse
-import json
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
+import runner
 import torch
 import torch.nn.functional as F
-from machine import setting
-from timing import interleaved_medians
+from runner import Call, Row, interleaved_medians
 from torch import Tensor
 
 from unpoolx import ops
 from unpoolx.engine.allocator import keep_heap_pages
 
-Call = Callable[[], object]
 Sides = dict[str, tuple[Call, Call]]  # by op: ours and PyTorch's
-Row = dict[str, Any]
 
 LAYOUTS = ("contiguous", "channels-last")
 HEADLINE_SHAPE = (4, 64, 360, 480)
@@ -257,47 +252,29 @@ def rounded(value: object) -> object:
     return round(value, 3 if value < 1 else 2) if isinstance(value, float) else value
 
 
-def print_table(rows: Iterator[Row]) -> list[Row]:
-    """Print rows as Markdown while they come. Returns them, rounded."""
-    printed: list[Row] = []
-    for row in rows:
-        if not printed:
-            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
-        printed.append({k: rounded(v) for k, v in row.items()})
-        print("|", " | ".join(str(printed[-1].get(key, "")) for key in printed[0]), "|", flush=True)
-    return printed
-
-
 def main() -> None:
     tables = ["headline", "models", "overhead", "scaling", "memory"]
-    parser = argparse.ArgumentParser(description="Time unpoolx.ops against PyTorch's own ops.")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser = runner.make_parser(__doc__, has_device=True)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="these tables")
     parser.add_argument("--seconds", type=float, default=0.15, help="least time a comparison")
     parser.add_argument("--graphs", action="store_true", help="time CUDA kernels without Python")
-    parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch sees no CUDA device; use --device cpu")
     if arguments.graphs and arguments.device != "cuda":
         parser.error("--graphs needs --device cuda")
 
     keep_heap_pages()  # page faults would otherwise outweigh the ops, on every side
     torch.manual_seed(0)
     device = torch.device(arguments.device)
-    results: Row = {**setting(device), "backend": ops.backend(device)}
-    if arguments.graphs:
-        results["graphs"] = True
-    print("; ".join(f"{key}: {value}" for key, value in results.items()))
+    about = runner.setting(device) | {"backend": ops.backend(device), "graphs": arguments.graphs}
     ops.max_pool2d(torch.zeros(1, 1, 2, 2, device=device), 2)  # builds the shortcut for all tables
     bench = Bench(device, arguments.seconds, arguments.graphs)
-    for name in arguments.only:
-        table = getattr(bench, name)
-        print(f"\n{name}: {table.__doc__}\n")
-        results[name] = print_table(table())
-    if arguments.out:
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+
+    def table(name: str) -> Row:
+        rows = getattr(bench, name)
+        print(f"\n{rows.__doc__}")
+        return {name: [{key: rounded(value) for key, value in row.items()} for row in rows()]}
+
+    runner.run(about, map(table, arguments.only), arguments.out)
 
 
 if __name__ == "__main__":

@@ -8,20 +8,20 @@ The peer trains in our loop, on the same samples, with the same loss, averaging 
 AdamW: on its wide layers SOAP is slow. In the race it gets the steps that fill the time which ours
 took; over folds all get the same steps.
 Other key=value arguments go to every run, and all but data.root are recorded with the result.
+Without --out it goes into results/ and the model zoo.
 """
 
-import argparse
 import json
 import math
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import peer  # noqa: F401
+import runner
 import zoo_page
-from baseline_tables import result_file
-from machine import setting
+from runner import Row
+from speed_tables import result_file
 
 import unpoolx
 from unpoolx.api.config import compose
@@ -39,11 +39,11 @@ PROBE_STEPS = 100
 UNFINISHED = "A run is not finished, so nothing is recorded. Repeat this command to go on."
 
 
-def read(file: Path) -> dict[str, Any]:
+def read(file: Path) -> Row:
     return json.loads(file.read_text("utf-8"))
 
 
-def train(folder: Path, *keys: str) -> dict[str, Any]:
+def train(folder: Path, *keys: str) -> Row:
     started = (folder / "config.yaml").exists()
     run_command("train", [f"resume={folder}"] if started else [*RECIPE, *keys, f"run_dir={folder}"])
     metrics = read(folder / "metrics.json")
@@ -71,7 +71,7 @@ def fitting_length(keys: list[str], seconds: float, validations: int) -> list[st
     return [f"trainer.max_steps={every * validations}", f"trainer.validate_every={every}"]
 
 
-def entry(folder: Path, test: dict[str, Any]) -> dict[str, Any]:
+def entry(folder: Path, test: Row) -> Row:
     model, metrics = unpoolx.load(folder), read(folder / "metrics.json")
     config = checkpoint.read(folder / "last.pt")["training"]["config"]
     return {
@@ -86,7 +86,7 @@ def entry(folder: Path, test: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def race(home: Path, keys: list[str]) -> list[dict[str, Any]]:
+def race(home: Path, keys: list[str]) -> list[Row]:
     ours = train(home / "unet", *keys)
     keys = [*keys, f"model={PEER}", *PEER_OPTIMISER]
     if not (home / PEER / "config.yaml").exists():
@@ -96,7 +96,7 @@ def race(home: Path, keys: list[str]) -> list[dict[str, Any]]:
     return [entry(run, unpoolx.evaluate(run, boundary_f1=False, device="cpu")) for run in runs]
 
 
-def folds(home: Path, keys: list[str]) -> list[dict[str, Any]]:
+def folds(home: Path, keys: list[str]) -> list[Row]:
     tables = {"ours": ["models=[unet,segnet,enet]"], "peer": [f"models=[{PEER}]", *PEER_OPTIMISER]}
     runs = []
     for name, own in tables.items():
@@ -110,14 +110,13 @@ def folds(home: Path, keys: list[str]) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = runner.make_parser(__doc__)
     parser.add_argument("kind", choices=["race", "folds"])
     parser.add_argument("keys", nargs="*", metavar="key=value")
     parser.add_argument("--run-dir", type=Path, help="default: runs/KIND_DATA; it is resumed")
-    parser.add_argument("--out", type=Path, help="default: in results/, and the model zoo")
     parser.add_argument("--busy", action="store_true", help="record that other work was running")
     arguments = parser.parse_intermixed_args()
-    kind, keys, about = arguments.kind, arguments.keys, setting()
+    kind, keys, about = arguments.kind, arguments.keys, runner.setting()
     data = compose("compare", prepare("compare", [*RECIPE, *keys])).data.name
     home = arguments.run_dir or Path("runs", f"{kind}_{data}")
     rows = (race if kind == "race" else folds)(home, keys)

@@ -1,4 +1,4 @@
-"""Time the commands as a user runs them: `python scripts/benchmark_commands.py --help`."""
+"""Time the commands as a user runs them."""
 
 import argparse
 import os
@@ -6,28 +6,23 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import runner
 import torch
 from benchmark_models import Case
-from machine import setting
 from PIL import Image
+from runner import Call, Row, interleaved_medians, interleaved_times
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from timing import interleaved_medians, interleaved_times
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.engine.allocator import keep_heap_pages
-from unpoolx.files import write_json
-
-Row = dict[str, Any]
 
 UNPOOLX = ("-m", "unpoolx")
 IMPORT_TORCH = ("-c", "import torch")
 
 
-def python(*arguments: str, **variables: str) -> Callable[[], object]:
+def python(*arguments: str, **variables: str) -> Call:
     command, environment = [sys.executable, *arguments], os.environ | variables
     return lambda: subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
 
@@ -111,27 +106,25 @@ def subnormals(options: argparse.Namespace, scratch: Path) -> Row:
 
 def main() -> None:
     tables = {table.__name__: table for table in (start, loop, subnormals)}
-    parser = argparse.ArgumentParser(description="Time the commands as a user runs them.")
+    parser = runner.make_parser(__doc__, has_device=True)
     add = parser.add_argument
     add("--only", nargs="+", choices=list(tables), default=list(tables), help="these tables")
-    add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--root", help="CamVid's folder; by default it is downloaded")
     add("--models", nargs="+", choices=["segnet", "segnet_basic", "enet"], default=["enet"])
     add("--batch-size", type=int, default=4)
     add("--steps", type=int, default=20, help="of each training run")
-    add("--out", type=Path, help="also write the figures to this JSON file")
     options = parser.parse_args()
     if options.steps < 4:
         parser.error("--steps must be at least 4")
 
-    keep_heap_pages()
-    results: Row = {"setting": setting(options.device) | {"batch size": options.batch_size}}
-    for name in options.only:
+    def table(name: str) -> Row:
+        print(f"\n{tables[name].__doc__}")
         with tempfile.TemporaryDirectory() as scratch:
-            results[name] = tables[name](options, Path(scratch))
-        print(f"\n{name}: {tables[name].__doc__}\n  {results[name]}", flush=True)
-    if options.out:
-        write_json(options.out, results)
+            return {name: tables[name](options, Path(scratch))}
+
+    keep_heap_pages()
+    setting = runner.setting(options.device) | {"batch size": options.batch_size}
+    runner.run({"setting": setting}, map(table, options.only), options.out)
 
 
 if __name__ == "__main__":

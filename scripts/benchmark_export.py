@@ -8,7 +8,6 @@ The checkpoint must be an ENet of the default shape, trained on CamVid.
 
 import argparse
 import io
-import json
 import logging
 import statistics
 from collections.abc import Callable
@@ -16,13 +15,14 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter, process_time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import runner
 import runtimes
 import torch
-from machine import hardware
 from PIL import Image
+from runner import Call, Row
 from runtimes import Run
 from stock_models import stock_copy
 from torchvision.transforms.v2.functional import to_pil_image
@@ -32,8 +32,8 @@ from unpoolx import data
 from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
 from unpoolx.engine.allocator import keep_heap_pages
-from unpoolx.files import write_json
 from unpoolx.tasks.confusion import confusion_matrix, confusion_scores
+from unpoolx.zoo.environment import hardware
 
 SIZE = (360, 480)
 FIXED = ("size=[360,480]", "batch_size=1")
@@ -71,7 +71,7 @@ EXPORTS = {
 }
 
 
-def export(options: argparse.Namespace) -> dict[str, Any]:
+def export(options: argparse.Namespace) -> Row:
     seconds = {}
 
     def write(path: Path, *overrides: str) -> None:
@@ -125,7 +125,7 @@ def classes_of(run: Run, pixels: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(run(image.numpy()))[0].max(0).indices
 
 
-def score(options: argparse.Namespace) -> dict[str, Any]:
+def score(options: argparse.Namespace) -> Row:
     source = data.create("camvid", root=options.root)
     split, names = source.split("val"), source.class_names
     images = [split.image(k).permute(1, 2, 0).numpy() for k in range(len(split))]
@@ -144,7 +144,7 @@ def score(options: argparse.Namespace) -> dict[str, Any]:
     return {"scored on": f"CamVid val, {len(images)} images", "scores": rows}
 
 
-def in_bursts(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def in_bursts(calls: dict[str, Call], rounds: int) -> dict[str, float]:
     """The median seconds of each call when it is repeated, as on a video. The calls take turns.
 
     A burst's start is not counted: the threads of the runtime before it are still spinning.
@@ -161,7 +161,7 @@ def in_bursts(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, 
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
-def time(options: argparse.Namespace) -> dict[str, Any]:
+def time(options: argparse.Namespace) -> Row:
     keep_heap_pages()
     image, jpeg = data.create("camvid", root=options.root).split("val").image(0), io.BytesIO()
     to_pil_image(image).save(jpeg, "JPEG", quality=90)
@@ -176,13 +176,13 @@ def time(options: argparse.Namespace) -> dict[str, Any]:
         "unpoolx, eager": eager(model),
     }
     runs |= {name: row.open(options.folder) for name, row in EXPORTS.items()}
-    calls: dict[str, Callable[[], object]] = {}
+    calls: dict[str, Call] = {}
     for name, run in runs.items():
         segment: Callable[[np.ndarray], object] = partial(classes_of, run)
         if name in EXPORTS and EXPORTS[name].has_end_to_end:
             whole = EXPORTS[name].open(options.folder, end_to_end=True)
             segment = partial(lambda run, pixels: run(pixels[None]), whole)
-        work: dict[str, Callable[[], object]] = {
+        work: dict[str, Call] = {
             "model": partial(run, (image[None] / 255).numpy()),
             "end to end": partial(from_jpeg, segment),
         }
@@ -196,13 +196,12 @@ def time(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = runner.make_parser(__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("--root", help="CamVid's folder; by default it is downloaded")
     parser.add_argument("--folder", type=Path, default=Path("runs/export"), help="for the exports")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--out", type=Path, help="a JSON file to write or add the figures to")
+    parser.add_argument("--rounds", type=runner.count, default=5)
     options = parser.parse_args()
 
     saved = checkpoint.read(options.checkpoint)
@@ -213,15 +212,8 @@ def main() -> None:
         },
         "versions": {name: version(name) for name in PACKAGES},
     }
-    earlier = json.loads(options.out.read_text()) if options.out and options.out.exists() else {}
-    results = earlier if earlier.get("setting") == setting else {"setting": setting}
-    for step in (export, score, time):
-        if step.__name__ in options.steps:
-            figures = step(options)
-            print(json.dumps(figures, indent=2))
-            results |= figures
-            if options.out:
-                write_json(options.out, results)
+    cases = (step(options) for step in (export, score, time) if step.__name__ in options.steps)
+    runner.run({"setting": setting}, cases, options.out)
 
 
 if __name__ == "__main__":

@@ -8,35 +8,28 @@ docs/performance.md gives the method and the results.
 
 import argparse
 import gc
-import json
 import logging
 import multiprocessing
 import statistics
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
+from itertools import product
 from typing import Any, NamedTuple
 
+import runner
 import torch
 import torch.nn.functional as F
-from machine import setting
+from runner import LAYOUTS, Call, Row, count, interleaved_times
 from stock_models import CLASSES, stock_copy
-from timing import interleaved_times
 from torch import Tensor, nn
 
 from unpoolx import accelerate, models, ops
 from unpoolx.data.source import VOID
 from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.engine.precision import choose_precision
-from unpoolx.files import write_json
 from unpoolx.ops.fused.loss import summed_cross_entropy
 from unpoolx.ops.fused.setting import enabled
 
-Call = Callable[[], object]
-Row = dict[str, Any]
-
-LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
 BATCH_SIZES = {"segnet_basic": 2, "enet": 4, "segnet": 2}  # in training; inference has 1
 ACCELERATED = "accelerated_"  # before a name: the stock network, after `unpoolx.accelerate`
 BATCH_SIZES |= {ACCELERATED + name: BATCH_SIZES[name] for name in ("segnet", "enet")}
@@ -244,56 +237,41 @@ def traffic(case: Case) -> Row:
 COUNTS = {"memory": memory, "traffic": traffic}
 
 
-def save(path: Path, conditions: Row, name: str, row: Row) -> None:
-    """Add a row to the file's others, unless those were measured in another setting."""
-    earlier = json.loads(path.read_text()) if path.exists() else {}
-    rows = earlier.get("rows", {}) if earlier.get("setting") == conditions else {}
-    write_json(path, {"setting": conditions, "rows": rows | {name: row}})
+def measure(options: argparse.Namespace, model: str, work: str) -> Row:
+    batch_size = options.batch_size or (1 if work == "inference" else BATCH_SIZES[model])
+    case = Case(model, work, batch_size, tuple(options.size), options.device, options.precision)
+    row = COUNTS[work](case) if work in COUNTS else timings(case, options)
+    return {f"{model} {work}": {"batch size": batch_size, **row}}
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Time whole models against stock torch.nn.")
+    parser = runner.make_parser(__doc__, has_device=True)
     add = parser.add_argument
     add("--models", nargs="+", choices=list(BATCH_SIZES), default=list(BATCH_SIZES))
     add("--work", nargs="+", choices=WORK, default=WORK[:3])
     add("--without", nargs="+", choices=OPTIONAL_SIDES, default=[])
-    add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--precision", choices=["auto", "float32", "bfloat16"], default="auto", help="in training")
     add("--size", nargs=2, type=int, default=[360, 480], metavar=("HEIGHT", "WIDTH"))
-    add("--batch-size", type=int, help="default: 4 for ENet, 2 for the others, 1 in inference")
-    add("--turns", type=int, default=3, help="least number of timed turns")
+    add("--batch-size", type=count, help="default: 4 for ENet, 2 for the others, 1 in inference")
+    add("--turns", type=count, default=3, help="least number of timed turns")
     add("--seconds", type=float, default=5, help="least time for the turns of a row")
-    add("--out", type=Path, help="also write the figures to this JSON file")
     options = parser.parse_args()
     if any(side < 16 or side % 8 for side in options.size):
         parser.error("--size takes multiples of 8 from 16 up, as stock ENet needs")
-    if options.turns < 1 or (options.batch_size is not None and options.batch_size < 1):
-        parser.error("--turns and --batch-size must be at least 1")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch sees no CUDA device; use --device cpu")
     return options
 
 
 def main() -> None:
     options = parse_options()
     keep_heap_pages()
-    conditions = setting(options.device) | {
+    conditions = runner.setting(options.device) | {
         "backend": ops.backend(options.device),
         "fusion": enabled(),
         "precision": str(choose_precision(options.precision, torch.device(options.device))),
         "size": options.size,
     }
-    print("; ".join(f"{key}: {value}" for key, value in conditions.items()))
-    for model in options.models:
-        for work in options.work:
-            batch_size = options.batch_size or (1 if work == "inference" else BATCH_SIZES[model])
-            size = tuple(options.size)
-            case = Case(model, work, batch_size, size, options.device, options.precision)
-            row = COUNTS[work](case) if work in COUNTS else timings(case, options)
-            print(f"\n{model} {work}, batch of {batch_size}")
-            print("\n".join(f"  {key}: {value}" for key, value in row.items()), flush=True)
-            if options.out:
-                save(options.out, conditions, f"{model} {work}", {"batch size": batch_size, **row})
+    cases = (measure(options, *each) for each in product(options.models, options.work))
+    runner.run({"setting": conditions}, cases, options.out, "rows")
 
 
 if __name__ == "__main__":

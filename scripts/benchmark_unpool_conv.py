@@ -5,17 +5,13 @@
 docs/performance.md says how to read the tables.
 """
 
-import argparse
-import json
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 from unittest import mock
 
+import runner
 import torch
 import torch.nn.functional as F
-from machine import hardware
-from timing import interleaved_medians
+from runner import LAYOUTS, Row, interleaved_medians
 from torch import Tensor, nn
 
 from unpoolx import fusion, ops
@@ -25,7 +21,6 @@ from unpoolx.ops.fused import tiles
 
 SIZE = (180, 240)  # of the output
 LAYERS = {"7x7, 64 channels": (7, 64), "3x3, 128 channels": (3, 128)}
-LAYOUTS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_format}
 DECODERS = ("switch", "zero", "nearest", "bilinear", "transpose")
 
 Pass = Callable[[], tuple[Tensor, ...]]
@@ -111,28 +106,11 @@ def errors(layer: Layer) -> dict[str, list[float]]:
     }
 
 
-def report(name: str, result: dict[str, Any]) -> None:
-    seconds = result["seconds"]
-    baseline = min(seconds[f"stock, {layout}"] for layout in LAYOUTS)
-    print(f"\n{name}: ms, and the speed-up over stock in its better layout")
-    for side, time in seconds.items():
-        print(f"  {side:42}{1e3 * time:8.1f}{baseline / time:7.2f}")
-    for decoder, forms in result["decoders"].items():
-        print(f"  {decoder:12}" + "".join(f"{form:>10}{1e3 * t:7.1f}" for form, t in forms.items()))
-    for side, found in result["errors"].items():
-        print(
-            f"  {side} error (output, input's and weight's gradient):", *map("{:.0e}".format, found)
-        )
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=9, help="timed passes of each side")
+    parser = runner.make_parser(__doc__)
+    parser.add_argument("--rounds", type=runner.count, default=9, help="timed passes of each side")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--out", type=Path, help="a JSON file for the results")
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
     if not tiles.available():
         parser.error("the native kernels are not available, so there is nothing to compare")
     rounds, few = arguments.rounds, (arguments.rounds + 1) // 2
@@ -144,21 +122,21 @@ def main() -> None:
     # The allocator cannot be set back, so its default comes first.
     untuned = {name: compare(layers, few, compiled=False) for name, layers in cases.items()}
     keep_heap_pages()
-    results = {}
-    for name, layers in cases.items():
-        seconds = compare(layers, rounds, not arguments.no_compile)
+
+    def measure(name: str) -> Row:
+        seconds = compare(cases[name], rounds, not arguments.no_compile)
         seconds |= {f"{side}, default allocator": time for side, time in untuned[name].items()}
-        layer = layers["channels-last"]
-        results[name] = {
+        stock = min(seconds[f"stock, {layout}"] for layout in LAYOUTS)
+        layer = cases[name]["channels-last"]
+        figures = {
             "seconds": seconds,
+            "speed-up": {side: round(stock / time, 2) for side, time in seconds.items()},
             "decoders": {decoder: time_decoder(layer, decoder, few) for decoder in DECODERS},
             "errors": errors(layer),
         }
-        report(name, results[name])
-    if arguments.out:
-        about = {"hardware": hardware(), "torch": torch.__version__, "rounds": rounds}
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        arguments.out.write_text(json.dumps(about | {"layers": results}, indent=2) + "\n")
+        return {name: figures}
+
+    runner.run(runner.setting() | {"rounds": rounds}, map(measure, cases), arguments.out, "layers")
 
 
 if __name__ == "__main__":

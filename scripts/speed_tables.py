@@ -1,4 +1,4 @@
-"""The tables of speed and memory in the docs, from the benchmarks' result files.
+"""The docs' tables of speed, memory and baselines, from the benchmarks' result files.
 
 zoo_page.py writes them into the pages. `python scripts/speed_tables.py FOLDER` prints the GPU's
 tables for the files in another folder.
@@ -9,6 +9,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ SIDES = {
 }
 
 Result = dict[str, Any]
+MEASURED = (("race", "crackforest"), ("race", "drosophila_vnc"), ("folds", "crackforest"))
 
 
 def ratio(value: float) -> str:
@@ -174,7 +176,48 @@ def block(file: str, *parts: Callable[[Result], str], folder: Path = RESULTS) ->
     return "\n\n".join(part(result) for part in parts)
 
 
-BLOCKS = {
+def result_file(kind: str, data: str) -> Path:
+    return RESULTS / f"baselines_{kind}_{data}.json"
+
+
+def dice(scores: dict[str, Any]) -> float:
+    found = [each["dice"] for each in scores["classes"][1:] if each["dice"] is not None]
+    return 100 * statistics.fmean(found)
+
+
+def mean_and_spread(values: list[float]) -> str:
+    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.1f}{spread}"
+
+
+def baseline_cells(runs: list[dict[str, Any]]) -> list[str]:
+    first = runs[0]
+    return [
+        first["model"],
+        *(mean_and_spread([dice(run[split]) for run in runs]) for split in ("val", "test")),
+        f"{first['parameters']:,}",
+        f"{first['steps']:,}",
+        f"{statistics.fmean(run['seconds'] for run in runs) / 60:.1f}",
+    ]
+
+
+def baselines() -> str:
+    body, commands = [], []
+    for kind, data in MEASURED:
+        if not (file := result_file(kind, data)).exists():
+            commands.append(f"- `{kind} data={data}`: not run.")
+            continue
+        result = json.loads(file.read_text("utf-8"))
+        where = f"{result['hardware']}, torch {result['torch']}, commit {result['commit']}"
+        where += ", with other work running" if result.get("busy_machine") else ""
+        commands.append(f"- `{kind} {result['keys']}`, on {where}.")
+        for _, runs in groupby(result["rows"], lambda run: run["model"]):
+            body.append([f"`{data}`, {kind}", *baseline_cells(list(runs))])
+    header = ["Data", "Model", "Validation Dice %", "Test Dice %", "Parameters", "Steps", "Minutes"]
+    return "\n".join([markdown_table(header, body), "", *commands])
+
+
+BLOCKS: dict[str, Callable[..., str]] = {
     "ops": partial(block, "ops_cpu", measured, headline, spreads, overhead),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
@@ -185,6 +228,7 @@ BLOCKS = {
     "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
     "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),
     "gpu_loop": partial(block, "commands_cuda", joined(loop, measured)),
+    "baselines": baselines,
 }
 
 if __name__ == "__main__":

@@ -2,16 +2,12 @@
 
 import re
 
-import baseline_tables
-import decoder_tables
 import speed_tables
-import table1_tables
 import zoo_tables
 
 ROOT = zoo_tables.ROOT
 PAGES = (ROOT / "README.md", ROOT / "results" / "README.md", *sorted(ROOT.glob("docs/*.md")))
-TABLES = (zoo_tables, table1_tables, decoder_tables, baseline_tables, speed_tables)
-BLOCKS = {name: block for each in TABLES for name, block in each.BLOCKS.items()}
+BLOCKS = zoo_tables.BLOCKS | speed_tables.BLOCKS
 
 
 def filled(text: str) -> str:
