@@ -20,6 +20,7 @@ from torch import Tensor, fx, nn
 from unpoolx import fusion
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
+from unpoolx.limits import limit
 from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
 from unpoolx.models.identity_start import (
@@ -37,7 +38,6 @@ from unpoolx.registry import register
 
 DECODER = ((512, 512, 512), (512, 512, 256), (256, 256, 128), (128, 64), (64, 64))
 FC_SIZE = 7
-MAX_FC_CHANNELS = 65_536
 
 Conv = TypeVar("Conv", nn.Conv2d, nn.ConvTranspose2d)
 
@@ -69,7 +69,7 @@ class DeconvNet(Model):
     ) -> None:
         super().__init__()
         check_classes(num_classes)
-        check_count("fc_channels", fc_channels, MAX_FC_CHANNELS)
+        check_count("fc_channels", fc_channels, limit("model.fc_channels"))
         deepest, hidden = scaled(512, width), scaled(fc_channels, width)
         self.preprocess = Preprocess(preprocessing or "bgr_centred", in_channels)
         self.resolved_arguments = {"preprocessing": self.preprocess.name}

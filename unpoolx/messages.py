@@ -2,11 +2,13 @@
 
 import logging
 import sys
+from functools import partial
 
 from tqdm import tqdm
 
 log = logging.getLogger("unpoolx")  # to stdout
 stderr_log = logging.getLogger("unpoolx.stderr")
+terminal_bar = partial(tqdm, leave=False, disable=None, delay=1)  # for a long wait; not in a log
 
 
 class _Console(logging.Handler):

@@ -77,15 +77,15 @@ def write_predictions(options: Config) -> Path:
         raise UserError(f"out must name a folder for the results, not {options['out']!r}.")
     renderer = _open(options)
     inputs = _inputs(str(options["input"]), renderer)
-    jobs = [media.open_file(file, renderer, writing=True) for file in inputs.files]
-    paths = outputs.output_paths(inputs, [writer.suffixes() for writer in jobs])
+    writers = [media.open_file(file, renderer, writing=True) for file in inputs.files]
+    paths = outputs.output_paths(inputs, [writer.suffixes() for writer in writers])
     plan = [
         (writer, {folder: out / path for folder, path in own.items()})
-        for writer, own in zip(jobs, paths, strict=True)
+        for writer, own in zip(writers, paths, strict=True)
     ]
     claims = [writer.claims(targets) for writer, targets in plan]
     outputs.require_distinct([path for paths in claims for path in paths], inputs)
-    for writer, claimed in zip(jobs, claims, strict=True):
+    for writer, claimed in zip(writers, claims, strict=True):
         writer.author.require_replaceable(*claimed)
     if renderer.classifies:
         outputs.AUTHOR.require_replaceable(out / CLASSES)

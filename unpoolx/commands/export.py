@@ -1,14 +1,13 @@
 """unpoolx export"""
 
 from pathlib import Path
-from typing import cast
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checks import check_choice, check_count, check_flag
 from unpoolx.data.roots import absolute
-from unpoolx.engine.build import Config
+from unpoolx.engine.build import Config, resolved
 from unpoolx.errors import UserError
 from unpoolx.export.export import AUTHOR, export
 from unpoolx.export.wrapper import Shape
@@ -18,7 +17,7 @@ from unpoolx.tasks.tiles import FLIPS
 
 
 def run(config: DictConfig) -> None:
-    options = cast(Config, OmegaConf.to_container(config, resolve=True))
+    options = resolved(config)
     out, shape = _check(options)
     export(checkpoint.read(options["checkpoint"]), out, shape, options)
 

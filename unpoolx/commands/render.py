@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
@@ -14,9 +13,10 @@ from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.checks import check_flag, check_whole
 from unpoolx.data.roots import absolute
-from unpoolx.engine.build import Config
+from unpoolx.engine.build import Config, resolved
 from unpoolx.errors import UserError, unknown_choice
 from unpoolx.files import Author
+from unpoolx.limits import limit
 from unpoolx.models.generator import TRANSFORM
 from unpoolx.settings import require
 from unpoolx.tasks.tiles import to_bytes
@@ -24,13 +24,12 @@ from unpoolx.tasks.tiles import to_bytes
 AUTHOR = Author("render")
 # The lowest and the highest view of each set, in degrees.
 ELEVATIONS = {"chairs": (20, 30), "toy_chairs": (20, 30), "coil20": (0, 0)}
-MAX_FRAMES = 720
 MAX_LISTED = 30  # class names in a message
 BATCH = 12
 
 
 def run(config: DictConfig) -> None:
-    options = cast(Config, OmegaConf.to_container(config, resolve=True))
+    options = resolved(config)
     out = absolute(options["out"] or "")
     turning = out.suffix.lower() == ".gif"
     if out.is_dir() or not (turning or out.suffix.lower() == ".png"):
@@ -85,7 +84,7 @@ def _check(options: Config, turning: bool) -> None:
         numbers["elevation"] = (options["elevation"], -360, 360)
     for key, (value, above, below) in numbers.items():
         require(key, "null" if value is None else value, above=above, below=below)
-    check_whole("frames", options["frames"], 2, MAX_FRAMES)
+    check_whole("frames", options["frames"], 2, limit("frames", "render"))
     check_flag("transparent", options["transparent"])
     if turning and options["transparent"]:
         raise UserError("A GIF has no alpha channel. Leave out transparent=, or write a .png.")

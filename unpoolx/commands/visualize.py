@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torchvision.transforms.v2.functional as TF
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from PIL import Image, ImageDraw
 from torch import Tensor
-from tqdm import tqdm
 
 from unpoolx import data, models
 from unpoolx.api.config import typed_keys
@@ -21,16 +20,16 @@ from unpoolx.commands.overrides import job_overrides
 from unpoolx.data.formats.bands import Bands, as_floats, read_as
 from unpoolx.data.images import IMAGE_SUFFIXES
 from unpoolx.data.source import SegmentationSource
-from unpoolx.engine.build import Config, arguments
+from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Author
+from unpoolx.limits import limit
+from unpoolx.messages import terminal_bar
 from unpoolx.models.projection import Projection, Projector
 from unpoolx.models.registry import Model
 
 AUTHOR = Author("visualize")
-MAX_TOP = 32
-MAX_IMAGES = 100_000
 MAX_SIDE = 1024  # a larger image is scaled down: VGG-16's first maps take 256 bytes a pixel
 TILE, GAP, LEFT, HEADING = 72, 2, 84, 22  # the picture's layout, in pixels
 
@@ -38,12 +37,12 @@ Reader = Callable[[], Tensor]
 
 
 def run(config: DictConfig) -> None:
-    check_count("top", config.top, MAX_TOP)
-    check_count("max_images", config.max_images, MAX_IMAGES)
+    check_count("top", config.top, limit("top", "visualize"))
+    check_count("max_images", config.max_images, limit("max_images", "visualize"))
     out = Path(str(config.out)).expanduser()
     if out.suffix.lower() != ".png" or out.is_dir():
         raise UserError(f"out={out} must name a .png file.")
-    plain = cast(Config, OmegaConf.to_container(config, resolve=True))
+    plain = resolved(config)
     model, saved = _open_model(plain)
     device = choose_device(config.device)
     projector = Projector(model.to(device), config.layer)
@@ -147,7 +146,7 @@ def _strongest(
     top: int,
 ) -> dict[int, list[Projection]]:
     """For each channel, the projections of its peaks in the `top` images where they are highest."""
-    indices = tqdm(range(count), "Searching", unit="image", delay=2, leave=False, disable=None)
+    indices = terminal_bar(range(count), "Searching", unit="image", delay=2)
     peaks = [projector.peaks(image(index)) for index in indices]
     heights, images = torch.stack([height for height, _ in peaks]).topk(min(top, count), dim=0)
     if isinstance(channels, int):

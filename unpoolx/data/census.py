@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from unpoolx.data.source import VOID, MaskedImages
+from unpoolx.messages import terminal_bar
 
 
 class Census(NamedTuple):
@@ -18,9 +18,7 @@ def census(split: MaskedImages, num_classes: int) -> Census:
     """It reads every mask, so the split keeps the result."""
     if "_census" not in vars(split):
         sizes, pixels = [], []
-        for index in tqdm(
-            range(len(split)), "Counting classes", delay=2, leave=False, disable=None
-        ):
+        for index in terminal_bar(range(len(split)), "Counting classes", delay=2):
             mask = split.mask(index)
             sizes.append(mask.shape)
             pixels.append(torch.bincount(mask.flatten().byte(), minlength=VOID)[:num_classes])

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from unpoolx.data.images import IMAGE_SUFFIXES, open_image, to_rgb
+from unpoolx.data.images import IMAGE_SUFFIXES, open_image, opened, to_rgb
 from unpoolx.data.roots import Layout, is_litter
 from unpoolx.data.shared import ImageCache
 from unpoolx.data.source import VOID, MaskedImages, SegmentationSource
@@ -82,7 +81,8 @@ class FilePairs(MaskedImages):
                 f"{label} holds the value {codes[mask < 0][0]}, but this set's labels "
                 f"{allowed}. Restore the original file."
             )
-        height, width = image_size(image)
+        with opened(image) as header:
+            width, height = header.size
         if mask.shape != (height, width):
             raise UserError(
                 f"{label} is {mask.shape[0]}x{mask.shape[1]}, but its image {image} is "
@@ -124,16 +124,6 @@ class WithheldTest(SegmentationSource):
                 "Use split=val, which papers also report."
             )
         return super().split(name)
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    """Height and width, from the header alone."""
-    try:
-        with Image.open(path) as image:
-            return image.height, image.width
-    except (OSError, ValueError, Image.DecompressionBombError):
-        open_image(path)  # names the cause
-        raise
 
 
 def images_in(folder: Path, layout: Layout, pattern: str = "*") -> dict[str, Path]:

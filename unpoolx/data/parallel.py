@@ -2,18 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 import numpy as np
 import torch
-from tqdm import tqdm
+
+from unpoolx.messages import terminal_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_progress = partial(tqdm, leave=False, disable=None, delay=1)
 
 
 def in_parallel(
@@ -21,12 +19,12 @@ def in_parallel(
 ) -> Iterator[Result]:
     """Results in order. Pillow decodes outside the GIL."""
     with ThreadPool(min(8, os.cpu_count() or 1)) as pool:
-        yield from _progress(pool.imap(work, items, chunksize=8), title, len(items))
+        yield from terminal_bar(pool.imap(work, items, chunksize=8), title, len(items))
 
 
 def read_seeded(read: Callable[[int], object], count: int, title: str) -> Iterator[np.ndarray]:
     """The same arrays each time, even from a user's set that draws random numbers."""
-    for index in _progress(range(count), title):
+    for index in terminal_bar(range(count), title):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(index)
             array = np.asarray(read(index))

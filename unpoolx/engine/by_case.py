@@ -27,11 +27,8 @@ def add_dice(evaluator: Evaluator, scores: Scores, samples: list[Tensors]) -> No
 
 def add_distances(evaluator: Evaluator, scores: Scores, model: nn.Module, tolerance: float) -> None:
     """It predicts again, case by case, as a whole split's masks need not fit in memory."""
-    source, split, world = (
-        cast(Segmentation, evaluator.task).source,
-        scores["split"],
-        evaluator.world,
-    )
+    source = cast(Segmentation, evaluator.task).source
+    split, world = scores["split"], evaluator.world
     images = source.split(split)
     found = cases.cases_of(images)
     spacings = [images.spacing(case[0]) for case in found]

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from torch import Tensor
 from torch.export import ExportedProgram
-from tqdm import tqdm
 
 from unpoolx import data
 from unpoolx.checkpoints import checkpoint
@@ -24,7 +23,7 @@ from unpoolx.export.agreement import agreement
 from unpoolx.export.wrapper import ExportWrapper, Runner, Shape
 from unpoolx.files import Author
 from unpoolx.limits import limit
-from unpoolx.messages import log
+from unpoolx.messages import log, terminal_bar
 from unpoolx.models.bayesian_segnet import MonteCarlo
 from unpoolx.prediction.inference import in_channels, shrunk
 from unpoolx.prediction.inputs import find_images
@@ -55,12 +54,12 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         from unpoolx.export import onnx_file  # needs the optional packages
 
         check_choice("runtime", options["runtime"], onnx_file.RUNTIMES)
-    wrapper = _interface(saved, shape, options)
+    wrapper = _wrapper(saved, shape, options)
     readers, metadata = _images(wrapper, saved, options), _metadata(wrapper, saved)
     trained_size = saved["task"]["arguments"].get("size")
 
     def batches(label: str) -> Iterator[Batch]:
-        for read in tqdm(readers, label, unit="image", delay=2, leave=False, disable=None):
+        for read in terminal_bar(readers, label, unit="image", delay=2):
             yield _as_batch(wrapper, read(), None if wrapper.seen else trained_size)
 
     log.info("Tracing with torch.export, which can take a minute.")
@@ -101,7 +100,7 @@ def export(saved: Checkpoint, out: Path, shape: Shape, options: Config) -> None:
         log.info(f"Like predict, it averages over flips={wrapper.flips}.")
 
 
-def _interface(saved: Checkpoint, shape: Shape, options: Config) -> ExportWrapper:
+def _wrapper(saved: Checkpoint, shape: Shape, options: Config) -> ExportWrapper:
     """With the settings that `predict` takes from the run."""
     model, task = checkpoint.build_model(saved), saved["task"]["arguments"]
     samples, flips = (
