@@ -22,7 +22,7 @@ from unpoolx import registry
 from unpoolx.engine import run_folder
 from unpoolx.engine.interpolation import escape, map_text
 from unpoolx.errors import UserError
-from unpoolx.recipe_names import aliases
+from unpoolx.recipe_names import SHORT_FORMS, aliases
 
 PART_GROUPS = ("model", "decoder", "data")
 BUILT_IN_DATA = {"reconstruction": "digits", "generation": "toy_chairs"}
@@ -86,7 +86,9 @@ def _options(overrides: list[str], config_dir: str | None) -> Iterator[tuple[tup
     """An option of its group for each recipe's alias, and registered part without a YAML file."""
     folders = [resources.files("unpoolx.configs"), *([Path(config_dir)] if config_dir else [])]
     for alias, name in experiment_aliases().items():
-        yield ("experiment", alias), {"defaults": [name]}
+        # Storing them all would slow every call. A user's own recipe may build on a short form.
+        if alias in SHORT_FORMS or any(alias in each for each in overrides):
+            yield ("experiment", alias), {"defaults": [name]}
     for group in PART_GROUPS:
 
         def lacks_file(name: str, group: str = group) -> bool:
