@@ -44,6 +44,7 @@ NOT_NUMBERS = {
     *("checkpoint", "input", "out", "run_dir", "resume", "init", "first_stage", "note", "device"),
     *("split", "splits", "sheet", "pretrained", "source", "trainer.device", "trainer.precision"),
     *("model.pretrained", "model.preprocessing", "task.crops", "data.root", "data.sbd_root"),
+    "recipe",
     *("data.images", "data.masks", "data.classes", "data.encoding", "data.mask_rotation"),
     *("per_image", "flips", "model.encoder", "models", "decoders", "data.group", "trainer.compile"),
     *("model.decoder_activation", "augment.padding", "data.spec", "data.unannotated", "spec_out"),

@@ -128,7 +128,7 @@ def takes_extra_inputs(layer: nn.Module) -> bool:
     """Whether `layer` is or holds a decoder, which takes switches, or an `AddShortcut`."""
     if isinstance(layer, (ops.MaxUnpool, ops.SoftUnpool, nn.MaxUnpool2d)):
         return True
-    if hasattr(layer, "takes_side_inputs"):
+    if hasattr(layer, "takes_extra_inputs"):
         return bool(layer.takes_extra_inputs)
     return any(takes_extra_inputs(child) for child in layer.children())
 
