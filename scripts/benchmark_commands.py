@@ -1,4 +1,4 @@
-"""Time the commands as a user runs them: `python scripts/benchmark_commands.py --help`."""
+"""Time the commands as a user runs them."""
 
 import argparse
 import os
@@ -6,28 +6,23 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import runner
 import torch
 from benchmark_models import Case
-from machine import setting
 from PIL import Image
+from runner import Call, Row, interleaved_medians, interleaved_times
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from timing import in_turns, take_turns
 
-from unpoolx.engine import checkpoint
+from unpoolx.checkpoints import checkpoint
 from unpoolx.engine.allocator import keep_heap_pages
-from unpoolx.files import write_json
-
-Row = dict[str, Any]
 
 UNPOOLX = ("-m", "unpoolx")
 IMPORT_TORCH = ("-c", "import torch")
 
 
-def python(*arguments: str, **variables: str) -> Callable[[], object]:
+def python(*arguments: str, **variables: str) -> Call:
     command, environment = [sys.executable, *arguments], os.environ | variables
     return lambda: subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
 
@@ -36,13 +31,13 @@ def start(options: argparse.Namespace, scratch: Path) -> Row:
     """The first build for SegNet, and `predict` on one image, in units of importing torch."""
     Image.radial_gradient("L").resize((480, 360)).convert("RGB").save(scratch / "photo.png")
     paths = [f"input={scratch / 'photo.png'}", f"out={scratch / 'masks'}"]
-    predict = python(*UNPOOLX, "predict", "checkpoint=enet_camvid", "device=cpu", *paths)
-    seconds = in_turns({"import torch": python(*IMPORT_TORCH), "predict": predict}, 5)
+    predict = python(*UNPOOLX, "predict", "checkpoint=own_enet_camvid", "device=cpu", *paths)
+    seconds = interleaved_medians({"import torch": python(*IMPORT_TORCH), "predict": predict}, 5)
     keys = ["model=segnet", "trainer.device=cpu", "trainer.max_steps=1", "data.val_images=8"]
     keys += ["trainer.batch_norm_batches=1"]
     cache = {"TORCH_EXTENSIONS_DIR": str(scratch), "UNPOOLX_BACKEND": "native"}
     runs = [python(*UNPOOLX, "train", *keys, f"run_dir={scratch / n}", **cache) for n in "ab"]
-    (cold,), (warm,) = take_turns(runs, 1)
+    (cold,), (warm,) = interleaved_times(runs, 1)
     seconds["first build"] = cold - warm
     return {
         name: {"seconds": round(each, 2), "units": round(each / seconds["import torch"], 2)}
@@ -78,7 +73,7 @@ def loop(options: argparse.Namespace, scratch: Path) -> Row:
     for model in options.models:
         trained = seconds_a_step(options, scratch / model, f"model={model}")
         case = Case(model, "training", options.batch_size, (360, 480), options.device)
-        (turns,) = take_turns([case.turn("unpoolx", "channels-last")], 6, 2)
+        (turns,) = interleaved_times([case.turn("unpoolx", "channels-last")], 6, 2)
         bare = statistics.median(turns[1:]) / case.calls_a_turn
         rows[model] = {
             "train": round(options.batch_size / trained, 1),
@@ -90,7 +85,7 @@ def loop(options: argparse.Namespace, scratch: Path) -> Row:
 
 def subnormals(options: argparse.Namespace, scratch: Path) -> Row:
     """Seconds a step of the shipped ENet as it is, and with every fifth filter at 1e-40."""
-    saved = checkpoint.read("enet_camvid")
+    saved = checkpoint.read("own_enet_camvid")
     weights = saved["weights"] = {
         name: each.float() if each.is_floating_point() else each
         for name, each in saved["weights"].items()
@@ -111,27 +106,25 @@ def subnormals(options: argparse.Namespace, scratch: Path) -> Row:
 
 def main() -> None:
     tables = {table.__name__: table for table in (start, loop, subnormals)}
-    parser = argparse.ArgumentParser(description="Time the commands as a user runs them.")
+    parser = runner.make_parser(__doc__, has_device=True)
     add = parser.add_argument
     add("--only", nargs="+", choices=list(tables), default=list(tables), help="these tables")
-    add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--root", help="CamVid's folder; by default it is downloaded")
     add("--models", nargs="+", choices=["segnet", "segnet_basic", "enet"], default=["enet"])
     add("--batch-size", type=int, default=4)
     add("--steps", type=int, default=20, help="of each training run")
-    add("--out", type=Path, help="also write the figures to this JSON file")
     options = parser.parse_args()
     if options.steps < 4:
         parser.error("--steps must be at least 4")
 
-    keep_heap_pages()
-    results: Row = {"setting": setting(options.device) | {"batch size": options.batch_size}}
-    for name in options.only:
+    def table(name: str) -> Row:
+        print(f"\n{tables[name].__doc__}")
         with tempfile.TemporaryDirectory() as scratch:
-            results[name] = tables[name](options, Path(scratch))
-        print(f"\n{name}: {tables[name].__doc__}\n  {results[name]}", flush=True)
-    if options.out:
-        write_json(options.out, results)
+            return {name: tables[name](options, Path(scratch))}
+
+    keep_heap_pages()
+    setting = runner.setting(options.device) | {"batch size": options.batch_size}
+    runner.run({"setting": setting}, map(table, options.only), options.out)
 
 
 if __name__ == "__main__":

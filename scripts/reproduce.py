@@ -1,6 +1,6 @@
 """`unpoolx reproduce`, with a flag for maintainers that records the row in this clone.
 
-python scripts/reproduce.py enet_camvid --run-dir runs/enet data.root=DIR --record
+python scripts/reproduce.py own_enet_camvid run_dir=runs/enet data.root=DIR --record
 """
 
 import sys
@@ -13,7 +13,7 @@ from unpoolx.comparison.records import RECORD
 from unpoolx.comparison.table import ERRORS
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
-from unpoolx.zoo import circumstances
+from unpoolx.zoo import environment
 from unpoolx.zoo.running import RowRun
 
 
@@ -22,7 +22,7 @@ def record(run: RowRun) -> None:
     places = {"results/runs": [run.result, *pictures], "weights": run.weights}
     for place, files in places.items():
         for file in files:
-            with replacing(ROOT / place / file.name) as copy:
+            with replacing(ROOT / place / file.name.replace(run.stem, run.name, 1)) as copy:
                 copy.write(file.read_bytes())
     if run.row.compares and run.row.score not in ERRORS:
         record_runs(run)
@@ -32,7 +32,7 @@ def record(run: RowRun) -> None:
 def record_runs(run: RowRun) -> None:
     """So that another decoder can join the comparison without the others being trained again."""
     home = ROOT / "results" / "comparisons" / run.name
-    files = [*run.folder.rglob(RECORD), run.folder / circumstances.FILE]
+    files = [*run.folder.rglob(RECORD), run.folder / environment.FILE]
     copies = {home / file.relative_to(run.folder): file.read_bytes() for file in files}
     for stale in set(home.rglob(RECORD)) - set(copies):
         stale.unlink()

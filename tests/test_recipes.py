@@ -13,12 +13,12 @@ from torchvision.models.vgg import cfgs, make_layers
 
 from tests import generated_sets
 from unpoolx import configs, data, models, ops
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
-from unpoolx.engine import checkpoint
 from unpoolx.engine.batches import TrainingBatches
 from unpoolx.engine.build import build_task
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.training import new_trainer
-from unpoolx.engine.world import World
 from unpoolx.models import blocks, decoders
 from unpoolx.models.generator import Generated
 from unpoolx.zoo.rows import ROWS
@@ -89,7 +89,7 @@ def shrink(config, root_of):
 def test_takes_a_step(choice, root_of, monkeypatch, tmp_path):
     monkeypatch.setenv("UNPOOLX_DATA", str(tmp_path))
     monkeypatch.setattr(torch.hub, "load_state_dict_from_url", lambda *_, **__: narrow_vgg())
-    world = World(torch.device("cpu"))
+    world = DistributedContext(torch.device("cpu"))
     for config in stages(composed(choice)):
         shrink(config, root_of)
         trainer = new_trainer(config, world)
@@ -116,7 +116,7 @@ def test_a_bare_run_is_offline(choice):
 def test_a_recipe_is_what_its_name_says_and_is_documented(choice):
     name, config = choice.partition("=")[2], composed(choice)
     if name not in FOR_ANY_NETWORK:
-        assert name.removeprefix("own_").startswith(config.model.name)
+        assert name.removeprefix("own_").removeprefix("paper_").startswith(config.model.name)
     if name not in FOR_ANY_DATA:
         assert f"_{config.data.name}" in name
     root = Path(__file__).parents[1]
@@ -167,7 +167,7 @@ def test_the_generators_sgd_recipes_have_the_authors_loss_and_stable_biases(
 
 
 def test_enets_two_stages_are_one_command(tmp_path):
-    recipe = ["experiment=enet_camvid", "data=scenes", "optim.lr=1e-6", "schedule.factor=1"]
+    recipe = ["experiment=paper_enet_camvid", "data=scenes", "optim.lr=1e-6", "schedule.factor=1"]
     run_command("train", [*recipe, *TINY_RUN, "model.width=0.25", f"run_dir={tmp_path}"])
     first, second = (
         checkpoint.read(run / "last.pt") for run in (tmp_path / "first_stage", tmp_path)

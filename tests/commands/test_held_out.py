@@ -13,8 +13,8 @@ from PIL import Image
 import unpoolx
 from tests.data.mask_folders import build, photo, put, truth
 from unpoolx import UserError, data, registry
+from unpoolx.checkpoints import held_out
 from unpoolx.data.fingerprints import Fingerprint, KnownImages, from_text, perceptual_hash
-from unpoolx.engine import held_out
 
 MODEL = {"name": "segnet_basic", "width": 0.125}
 TRAINER = {"max_steps": 1, "batch_size": 2, "workers": 0, "device": "cpu"}
@@ -193,7 +193,7 @@ def test_a_users_own_set_is_held_to_the_same_rule(tmp_path, own_parts, refusal):
     assert "val split are training images" in refusal("compare", *keys)
 
 
-@pytest.mark.parametrize("name", ["enet_camvid", "segnet_basic_camvid"])
+@pytest.mark.parametrize("name", ["own_enet_camvid", "own_segnet_basic_camvid"])
 def test_shipped_weights_know_camvids_training_images(real_data, name):
     camvid = data.create("camvid", root=str(real_data / "camvid_original"))
     (entry,) = held_out.history_of(unpoolx.load(name))

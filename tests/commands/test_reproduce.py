@@ -15,14 +15,14 @@ from sklearn.metrics import confusion_matrix
 
 import unpoolx
 from unpoolx.api.config import compose
+from unpoolx.checkpoints import checkpoint
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import costs
 from unpoolx.data.source import VOID
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import resolved
 from unpoolx.engine.resuming import report_changes
 from unpoolx.importing import enet
-from unpoolx.zoo import circumstances, guards, records, running
+from unpoolx.zoo import environment, guards, records, running
 from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow
 
 ROOT = Path(__file__).parents[2]
@@ -97,7 +97,7 @@ def test_without_a_row_all_are_listed(capsys):
     run_command("reproduce", [])
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
     assert set(ROWS) <= set(lines)
-    assert lines["enet_camvid"][1:] == [
+    assert lines["own_enet_camvid"][1:] == [
         "ours",
         "camvid",
         "mIoU",
@@ -120,10 +120,10 @@ def test_a_row_resumes_is_scored_once_and_is_recorded_only_on_request(
     monkeypatch.setattr(script, "ROOT", tmp_path)
     monkeypatch.setattr(records, "FOLDER", tmp_path / "results" / "runs")
     monkeypatch.setattr("zoo_page.PAGES", ())
-    monkeypatch.setattr(circumstances, "CLONE", tmp_path)  # as in an installed package
+    monkeypatch.setattr(environment, "CLONE", tmp_path)  # as in an installed package
 
     def run_script(*arguments):
-        monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "--run-dir", "run", *arguments])
+        monkeypatch.setattr("sys.argv", ["reproduce.py", "one", "run_dir=run", *arguments])
         script.main()
 
     with pytest.raises(SystemExit, match="not finished"):
@@ -245,9 +245,9 @@ def test_a_comparison_is_a_row(monkeypatch, capsys):
     assert (result["steps"], ROWS["both"].departures(result["config"])) == (1, [])
 
     for file in contents("run"):
-        if file.name not in ("record.json", circumstances.FILE):
+        if file.name not in ("record.json", environment.FILE):
             file.unlink()
-    monkeypatch.setattr(circumstances, "current_commit", lambda *_: "a later one")
+    monkeypatch.setattr(environment, "current_commit", lambda *_: "a later one")
     again = reproduce("both")
     assert again["commit"] == result["commit"]
     assert records.compared_means(again, "miou") == records.compared_means(result, "miou")
@@ -282,16 +282,16 @@ def test_a_resumed_row_names_the_device_that_it_goes_on_with(monkeypatch):
     with pytest.raises(SystemExit, match="not finished"):
         reproduce("base", "trainer.max_minutes=1e-9", "trainer.device=cpu")
     monkeypatch.setattr(running, "choose_device", {"cpu": "cpu", "auto": "cuda"}.get)
-    assert reproduce("base", "trainer.max_minutes=null")["hardware"] == circumstances.hardware()
+    assert reproduce("base", "trainer.max_minutes=null")["hardware"] == environment.hardware()
 
 
 def test_a_resumed_row_names_each_commit_and_torch_that_trained_it(monkeypatch):
     for commit in ("abc-dirty", "abc"):
-        monkeypatch.setattr(circumstances, "current_commit", lambda *_, name=commit: name)
+        monkeypatch.setattr(environment, "current_commit", lambda *_, name=commit: name)
         with pytest.raises(SystemExit, match="not finished"):
             reproduce("base", "trainer.max_minutes=1e-9")
     first = torch.__version__
-    monkeypatch.setattr(circumstances, "torch", Mock(wraps=torch, __version__="9.0"))
+    monkeypatch.setattr(environment, "torch", Mock(wraps=torch, __version__="9.0"))
     result = reproduce("base", "trainer.max_minutes=null")
     assert (result["commit"], result["torch"]) == ("abc-dirty; abc", f"{first}; 9.0")
 
@@ -299,7 +299,7 @@ def test_a_resumed_row_names_each_commit_and_torch_that_trained_it(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("enet_camvd", "Did you mean 'enet_camvid'"),
+        ("own_enet_camvd", "Did you mean 'own_enet_camvid'"),
         ("one other", "Name one row"),
         ("one trainer.max_steps=2", "use unpoolx train"),
         ("one init=enet_camvid", "Leave out init="),

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from unpoolx.checkpoints import checkpoint
 from unpoolx.comparison import costs, figures
 from unpoolx.comparison.figures import AUTHOR
 from unpoolx.comparison.intervals import add_intervals
@@ -15,14 +16,14 @@ from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import Record, has_weights
 from unpoolx.comparison.table import LABELS, Row, as_csv, as_latex, as_markdown, findings, judged
 from unpoolx.data.class_names import named_background
-from unpoolx.engine import checkpoint
 from unpoolx.engine.build import Config, resolved
+from unpoolx.engine.distributed import DistributedContext, threads_in_use
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.precision import full_float32
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.training import new_trainer
-from unpoolx.engine.world import World, threads_in_use
 from unpoolx.files import Reports
+from unpoolx.messages import log
 from unpoolx.tasks.confusion import FOREGROUND_DICE, by_class, foreground_dice
 from unpoolx.tasks.task import Scores, Task
 
@@ -38,14 +39,19 @@ def reports(home: Path) -> Reports:
 
 
 def write_report(
-    home: Path, plan: Plan, done: list[list[Record]], tasks: list[Task], split: str, world: World
+    home: Path,
+    plan: Plan,
+    done: list[list[Record]],
+    tasks: list[Task],
+    split: str,
+    world: DistributedContext,
 ) -> str:
     """`done` has each variant's runs, and `tasks` its task on the first fold. Returns Markdown."""
     trainers = _trained(home, plan, tasks, world)
     reports(home).make_room()
     is_fresh, picture = len(trainers) < len(plan.variants), home / "outputs.png"
     if is_fresh and picture.exists():
-        print(f"Some weights are gone, so {picture} is left as it is.")
+        log.info(f"Some weights are gone, so {picture} is left as it is.")
     elif trainers:
         _save_outputs(picture, trainers, split, plan.variants[0].config.show_inputs)
     if is_fresh:  # for all alike: sparsity changes speed
@@ -103,7 +109,9 @@ def _timed_config(home: Path, plan: Plan, variant: Variant) -> Config:
     return config
 
 
-def _trained(home: Path, plan: Plan, tasks: list[Task], world: World) -> dict[str, Trainer]:
+def _trained(
+    home: Path, plan: Plan, tasks: list[Task], world: DistributedContext
+) -> dict[str, Trainer]:
     """For each variant that has one, the first seed of the first fold that still has weights."""
     trainers = {}
     for variant, task in zip(plan.variants, tasks, strict=True):

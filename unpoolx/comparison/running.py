@@ -8,24 +8,31 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx import data, tasks
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.held_out import (
+    History,
+    leave_out_trained,
+    stored_history,
+    with_training_on,
+)
+from unpoolx.checkpoints.old_runs import earlier_data
 from unpoolx.comparison import records
 from unpoolx.comparison.plan import Plan, Variant, folder_of, run_config
 from unpoolx.comparison.records import RECORD, Record
 from unpoolx.comparison.report import reports, write_report
 from unpoolx.comparison.same_data import LEARNT_FROM, Contents, weights_digest
 from unpoolx.data.source import Source
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
+from unpoolx.engine.distributed import DistributedContext, join_world
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.held_out import History, leave_out_trained, stored_history, with_training_on
 from unpoolx.engine.loop import Diverged
-from unpoolx.engine.migrations import has_splits_of_format_1
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.training import holding, train
-from unpoolx.engine.world import World, join_world
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
+from unpoolx.messages import log
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Task
 
@@ -56,13 +63,13 @@ def compare(
         try:
             plan, done = runner.run_all()
         except Stopped:
-            print(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
+            log.info(f"Stopped, and saved. To go on, repeat this command with run_dir={home}")
             return runner.stop
         _require_same_images(plan, done, runner.split)
         if world.is_main:  # alone, so that the times are those of one device
-            alone = World(world.device)
-            print(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
-            print(f"Tables and pictures: {home}")
+            alone = DistributedContext(world.device)
+            log.info(f"\n{write_report(home, plan, done, runner.tasks, runner.split, alone)}")
+            log.info(f"Tables and pictures: {home}")
     return None
 
 
@@ -70,13 +77,17 @@ class Runner:
     """Opens the data of every fold, and settles which images all the runs are scored on."""
 
     def __init__(
-        self, home: Path, plan: Plan, world: World, on_start: Callable[[], None] = lambda: None
+        self,
+        home: Path,
+        plan: Plan,
+        world: DistributedContext,
+        on_start: Callable[[], None] = lambda: None,
     ) -> None:
         self.home, self.plan, self.world, self.on_start = home, plan, world, on_start
         first = resolved(plan.variants[0].config)
         self.settings = parse(TrainerSettings, "trainer", first["trainer"])
         self.stop = Stop(self.settings.max_minutes)
-        self.earlier = {fold: _earlier_data(home, first["data"], fold) for fold in plan.folds}
+        self.earlier = {fold: earlier_data(home, first["data"], fold) for fold in plan.folds}
         folds = [_open_fold(first["data"], fold, self.earlier[fold]) for fold in plan.folds]
         start = checkpoint.read(first["init"]) if first["init"] else None
         init = weights_digest(start) if start else ""
@@ -132,7 +143,7 @@ class Runner:
             record = world.on_main(partial(_stored, folder, config, split))
             if split:  # again: a run that had only its file of scores has a record now
                 _require_current_scores(folder, contents, split)
-            print(f"\n{title}: {folder}{' is finished' if record else ''}")
+            log.info(f"\n{title}: {folder}{' is finished' if record else ''}")
             if record is None:
                 try:
                     self._train(own, folder, fold)
@@ -140,7 +151,7 @@ class Runner:
                 except Diverged:
                     if split:
                         raise
-                    print("It diverged, so this rate is left out.")
+                    log.info("It diverged, so this rate is left out.")
                     record = Record(records.portable(config))
                 record.data = contents.learnt_from()
                 world.on_main(partial(record.write, folder))
@@ -183,17 +194,6 @@ class Runner:
                 write_json(records.scores_file(folder, split), record.scores[split])
 
         self.world.on_main(write)
-
-
-def _earlier_data(home: Path, section: Config, fold: int | None) -> Config | None:
-    """A table of format 1 goes on with its runs' own splits. These are their data's arguments."""
-    runs = f"*/**/{'' if fold is None else f'fold_{fold}/'}seed_*/*.pt"
-    if section["name"] != "folder" or not (file := min(home.glob(runs), default=None)):
-        return None
-    stored = checkpoint.read(file)["data"]
-    if stored["name"] != "folder" or not has_splits_of_format_1(stored["arguments"]):
-        return None
-    return stored["arguments"] | {"root": section["root"]}
 
 
 def _open_fold(section: Config, fold: int | None, earlier: Config | None) -> Source:

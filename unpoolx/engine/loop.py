@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
-from unpoolx.engine import batch_norm, checkpoint
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.engine import batch_norm
 from unpoolx.engine.averaging import Average
-from unpoolx.engine.batches import Draw, TrainingBatches, derive_seed
+from unpoolx.engine.batches import RandomStream, TrainingBatches, derive_seed
 from unpoolx.engine.build import Config, place
-from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.engine.distributed import DistributedContext
 from unpoolx.engine.evaluation import Abandoned, Evaluator
 from unpoolx.engine.freezing import freeze
 from unpoolx.engine.logger import Logger, Progress, curve_values
@@ -24,8 +25,8 @@ from unpoolx.engine.schedule import Schedule
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.train_step import TrainStep
-from unpoolx.engine.world import World
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores, Task, Tensors
@@ -42,7 +43,7 @@ class Trainer:
 
     logger: Logger
 
-    def __init__(self, config: Config, task: Task, model: Model, world: World) -> None:
+    def __init__(self, config: Config, task: Task, model: Model, world: DistributedContext) -> None:
         self.config, self.task, self.model, self.world = config, task, model, world
         self.settings = settings = parse(TrainerSettings, "trainer", config["trainer"])
         self.schedule = parse(Schedule, "schedule", config["schedule"])
@@ -80,7 +81,7 @@ class Trainer:
         self.progress = Progress(**training["progress"])
         before, now = self.progress.epoch_size, self.task.training_size()
         if before not in (None, now):
-            print(f"Warning: the training samples have changed, from {before} to {now}.")
+            log.warning(f"Warning: the training samples have changed, from {before} to {now}.")
         self.progress.epoch_size = now
 
     @torch.no_grad()
@@ -129,7 +130,7 @@ class Trainer:
                     bar.update()
                     saved = self._validate_if_due(stop)
                     if saved and progress.step < self.steps and self.has_stalled:
-                        tqdm.write(f"Stopping early: trainer.patience={settings.patience} is up.")
+                        log.info(f"Stopping early: trainer.patience={settings.patience} is up.")
                         break
                     if progress.step < self.steps and self._must_stop(stop):
                         raise Abandoned
@@ -181,7 +182,7 @@ class Trainer:
 
     def _seed_step(self) -> None:
         position = (self.progress.step, self.world.rank)
-        torch.manual_seed(derive_seed(self.config["seed"], Draw.STEP, *position))
+        torch.manual_seed(derive_seed(self.config["seed"], RandomStream.STEP, *position))
 
     def _must_stop(self, stop: Stop) -> bool:
         votes = self.world.sum({"signal": stop.signalled(), "time": stop.out_of_time()})
@@ -215,7 +216,7 @@ class Trainer:
             progress.best = scores
             self._save(BEST, scores)
         self._save_last(scores)
-        tqdm.write(
+        log.info(
             f"step {progress.step}/{self.steps}: loss {loss:.4g}, "
             f"validation {monitor} {scores[monitor]:.4g}{' (best)' if improved else ''}"
         )

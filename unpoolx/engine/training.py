@@ -9,23 +9,25 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx import ops
+from unpoolx.checkpoints import checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.checkpoints.held_out import leave_out_own_training
 from unpoolx.data.roots import is_location
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.batches import to_device
 from unpoolx.engine.build import Config, build_model, build_task, merged, resolved
-from unpoolx.engine.checkpoint import Checkpoint
+from unpoolx.engine.distributed import DistributedContext, threads_in_use
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.finetune import start_from
-from unpoolx.engine.held_out import leave_out_own_training
 from unpoolx.engine.interpolation import escape
 from unpoolx.engine.logger import Logger
 from unpoolx.engine.loop import Trainer
 from unpoolx.engine.resuming import report_changes
 from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.engine.stopping import Stop
-from unpoolx.engine.world import World, threads_in_use
 from unpoolx.errors import UserError
 from unpoolx.files import json_text
+from unpoolx.messages import log
 from unpoolx.models.registry import has_users_parts
 from unpoolx.ops.build import build_together
 from unpoolx.ops.fused import layers_library, setting
@@ -49,7 +51,7 @@ class Stage:
 
 
 @contextmanager
-def holding(folder: Path | None, world: World, label: str = "run") -> Iterator[Path]:
+def holding(folder: Path | None, world: DistributedContext, label: str = "run") -> Iterator[Path]:
     """The main rank's lock, and its folder: a name with the time in it differs among ranks."""
     with ExitStack() as lock:
         yield world.on_main(lambda: lock.enter_context(run_folder.locked(folder, label)))
@@ -58,7 +60,7 @@ def holding(folder: Path | None, world: World, label: str = "run") -> Iterator[P
 def train(
     config: DictConfig,
     folder: Path,
-    world: World,
+    world: DistributedContext,
     stop: Stop,
     on_start: Callable[[], None] = lambda: None,
     data_arguments: Config | None = None,
@@ -91,7 +93,7 @@ def train(
         before_writing = functools.cache(lambda: world.on_main(write_configs))
         last = stages[-1].trainer
         if len(stages) > 1:
-            print("First stage")
+            log.info("First stage")
         while stages:
             stage = stages.pop(0)
             _announce(stage.trainer, stage.folder)
@@ -99,9 +101,9 @@ def train(
                 break
             done.append(stage.trainer.logger)
             if stages:
-                print("Second stage, from the first stage's weights.")
+                log.info("Second stage, from the first stage's weights.")
                 second, trained = stages[0].trainer, checkpoint.read(stage.folder / LAST)
-                print(start_from(second.model, trained, second.task.source))
+                log.info(start_from(second.model, trained, second.task.source))
         before_writing()  # if there was nothing left to train
     return Outcome(folder, finished, last.evaluator, last.progress.best)
 
@@ -109,7 +111,7 @@ def train(
 def _prepare(
     config: DictConfig,
     folder: Path,
-    world: World,
+    world: DistributedContext,
     locks: ExitStack,
     data_arguments: Config | None,
     is_last: bool = True,
@@ -167,12 +169,14 @@ def _read_last(folder: Path) -> Checkpoint | None:
     return saved
 
 
-def new_trainer(config: Config, world: World, data_arguments: Config | None = None) -> Trainer:
+def new_trainer(
+    config: Config, world: DistributedContext, data_arguments: Config | None = None
+) -> Trainer:
     start = checkpoint.read(config["init"]) if config["init"] else None
     task = build_task(config, data_arguments)
     model = build_model(_expecting_input_of(start, config) if start else config, task)
     if start and not config["first_stage"]:
-        print(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
+        log.info(f"Starting from {config['init']}. {start_from(model, start, task.source)}")
     trainer = Trainer(config, task, model, world)
     if has_users_parts(model):  # eval and predict are channels-last, whatever the trainer is
         task.rehearse(model, lambda batch: to_device(batch, world.device, channels_last=True))
@@ -192,9 +196,9 @@ def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
     return config | {"model": {key: changes.get(key, old) for key, old in ours.items()}}
 
 
-def _resumed_trainer(config: Config, saved: Checkpoint, world: World) -> Trainer:
+def _resumed_trainer(config: Config, saved: Checkpoint, world: DistributedContext) -> Trainer:
     for line in report_changes(saved["training"]["config"], config):
-        print(line)
+        log.info(line)
     locations = {key: value for key, value in config["data"].items() if is_location(key)}
     task = build_task(config, saved["data"]["arguments"] | locations)
     task.keep_model_arguments(saved["model"]["arguments"])
@@ -224,7 +228,9 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         batch += f", the global batch of {world.size} processes"
     precision = str(trainer.train_step.precision).removeprefix("torch.")
     decoder = f"{trainer.config['decoder']['name']} decoder, " * ("decoder" in model.arguments)
+    recipe = trainer.config.get("recipe")  # which runs of 0.1 lack
     lines = [
+        recipe and f"Recipe: {recipe}",
         trainer.config["note"],
         f"Model: {model.name}, {decoder}{parameters:,} parameters",
         f"Data: {source.name}, {trainer.task.training_size()} training and "
@@ -240,4 +246,4 @@ def _announce(trainer: Trainer, folder: Path) -> None:
         lines[-1] = f"{folder} is finished. To train it further, raise trainer.max_steps."
     elif trainer.has_stalled:
         lines[-1] = f"{folder} has stopped early. To train it further, raise trainer.patience."
-    print("\n".join(str(line) for line in lines if line), flush=True)
+    log.info("\n".join(str(line) for line in lines if line))

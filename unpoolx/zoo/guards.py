@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from unpoolx import data
+from unpoolx.checkpoints import checkpoint
 from unpoolx.data.roots import absolute
 from unpoolx.data.sets import camvid
-from unpoolx.engine import checkpoint, run_folder
+from unpoolx.engine import run_folder
 from unpoolx.engine.build import Config, arguments, resolved
 from unpoolx.engine.logger import is_finished
 from unpoolx.engine.resuming import OPERATION
@@ -14,8 +15,8 @@ from unpoolx.engine.run_folder import BEST, CONFIG, FIRST_STAGE, LAST, METRICS
 from unpoolx.errors import UserError
 from unpoolx.importing import enet
 from unpoolx.models.pretrained import VGGWeights
-from unpoolx.zoo import circumstances
-from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file
+from unpoolx.zoo import environment
+from unpoolx.zoo.rows import AUTHORS_ENET, ROWS, ZooRow, names_a_file, names_of
 
 STARTS = ("init", "model.pretrained")
 FREE_KEYS = ("data.root", *STARTS, *OPERATION)
@@ -46,7 +47,7 @@ def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str
                 f"A row takes only run_dir, {', '.join(FREE_KEYS)}. For {key}=, {instead}."
             )
     for other in ROWS:
-        if other != name and (folder / f"{other}.json").exists():
+        if other != name and any((folder / f"{each}.json").exists() for each in names_of(other)):
             raise UserError(f"{folder} holds another run, of {other}. Name another run_dir.")
     for change in row.departures(stored) if stored else ():
         raise UserError(f"{folder} holds another run: this row changes {change}.")
@@ -56,7 +57,7 @@ def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str
         raise UserError(f"{name} reads no VGG-16 weights. Leave out model.pretrained=.")
 
     is_under_way = (folder / LAST).exists()
-    if not (is_under_way and (folder / circumstances.FILE).exists()):  # or they were checked
+    if not (is_under_way and (folder / environment.FILE).exists()):  # or they were checked
         if row.init:
             _check_init(name, row.init, given.get("init") or (stored and stored["init"]))
         if "model.pretrained" in given:

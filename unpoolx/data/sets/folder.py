@@ -9,7 +9,7 @@ from typing import Any
 
 from unpoolx.data.class_names import named_background
 from unpoolx.data.fingerprints import Fingerprint, as_text, from_text
-from unpoolx.data.folder import check, groups, layouts, records, suggest, tables
+from unpoolx.data.folder import check, groups, layouts, records, refit, suggest, tables
 from unpoolx.data.folder.dataset import FolderSplit
 from unpoolx.data.folder.files import SPLITS, Tree, walk
 from unpoolx.data.folder.keys import Keys, existing_folder, relative_pattern
@@ -21,6 +21,7 @@ from unpoolx.data.folder.spec import BLACK, Groups, Spec, Splits, channels_of, r
 from unpoolx.data.folder.splits import APART, Splitter, check_plan
 from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
+from unpoolx.messages import log
 from unpoolx.registry import register
 
 
@@ -125,7 +126,7 @@ class UserFolder(SegmentationSource):
 
     def _reopen(self, tree: Tree) -> None:
         """Open the splits as the run made them."""
-        self.records = {k: records.Record(self.run.get(k, "")) for k in (*SPLITS, APART)}
+        self.records = {k: records.Fingerprints(self.run.get(k, "")) for k in (*SPLITS, APART)}
         self.spec, self.pairs, self.report = records.pair_again(
             tree, self.spec, self.keys, self.records, self.run.get("lists")
         )
@@ -160,7 +161,7 @@ class UserFolder(SegmentationSource):
         problems = [each for each in self.report.problems if each.split in splits]
         spec, report = deepcopy(self.spec), Report(problems, list(self.report.notes))
         pairs = [pair for split in splits for pair in self.pairs[split]]
-        samples = suggest.Suggester(spec, self.table, self.keys, report).read_again(pairs)
+        samples = refit.Refitter(spec, self.table, self.keys, report).read_again(pairs)
         report.stop_on_problems()
         changed = spec.describe_classes() if spec.lookup() != self.spec.lookup() else []
         self._print(report.notes + changed)
@@ -241,7 +242,7 @@ class UserFolder(SegmentationSource):
     def _print(self, lines: list[str]) -> None:
         for line in dict.fromkeys(lines):
             if line not in self.printed and os.environ.get("RANK", "0") == "0":
-                print(printable(line), flush=True)
+                (log.warning if line.startswith("Warning: ") else log.info)(printable(line))
         self.printed |= dict.fromkeys(lines)
         marked = (line for line in self.printed if line.startswith("Warning: "))
         self.warnings = [line.removeprefix("Warning: ") for line in marked]
