@@ -18,12 +18,12 @@ task:
   labels: 100
   input_weight: 0.5
   intermediate_weight: 0.06
-  top_factor: 150.0
-  warmup_steps: 1200
+  top_factor: 300.0
+  warmup_steps: ${trainer.max_steps}
 
 optim:
   lr: 0.012
-  weight_decay: 0.1
+  weight_decay: 0.4
 
 trainer:
   max_steps: 3000

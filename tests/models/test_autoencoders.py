@@ -92,7 +92,7 @@ def test_decoding_from_the_labels_is_the_same_network_in_stock_torch():
     pooled, where = F.max_pool2d(model.encoder[0].convs[0](image), 4, return_indices=True)
     what = F.batch_norm(pooled, None, None, training=True).relu()
     logits = model.classifier(what.flatten(1))
-    estimate = model.label_decoder[0](5 * logits.softmax(1)).relu().view(4, 3, 7, 7)
+    estimate = model.label_decoder[0](5 * (2 * logits).softmax(1)).relu().view(4, 3, 7, 7)
     reconstruction = model.decoder[0].convs[0](F.max_unpool2d(estimate, where, 4))
 
     output, expected = model(image, details=True), (reconstruction, logits, (), (what, estimate))

@@ -271,10 +271,7 @@ ROWS = {
             **{
                 f"{labels}_{title}": f"{keys} task.labels={labels} trainer.max_steps=1500"
                 for labels in (600, 1000, 3000)
-                for title, keys in (
-                    ("what_where", "task.warmup_steps=600"),
-                    ("labels_alone", LABELS_ALONE),
-                )
+                for title, keys in (("what_where", ""), ("labels_alone", LABELS_ALONE))
             },
         },
     ),
