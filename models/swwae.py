@@ -40,7 +40,7 @@ LABEL_GAIN = 5  # of the class probabilities, so that their decoder reaches the 
 OUTPUT_GAIN = 0.1
 TEMPERATURE = 0.5  # of those probabilities; sharper ones draw an image towards one class
 MAX_LAYERS = 64
-MAX_GRID = 64
+MAX_GRID = 32
 
 
 class SoftSwitch(ops.SoftUnpool, Decoder):
@@ -162,7 +162,7 @@ class SWWAE(Model):
             x = whats[-1]
             if self.label_decoder is not None and logits is not None:
                 x = self.label_decoder(LABEL_GAIN * (logits / TEMPERATURE).softmax(1))
-                x = F.adaptive_avg_pool2d(x, whats[-1].shape[-2:])
+                x = F.adaptive_avg_pool2d(x, (whats[-1].shape[-2], whats[-1].shape[-1]))
                 top = (whats[-1], x)
             for stage, what in zip(upper, reversed(whats[:-1]), strict=True):
                 x = stage(x, *wheres.pop()).relu()

@@ -78,3 +78,11 @@ def furniture(root):
     for name, height in (("low", 1), ("tall", 3)):
         corners = f"v 0 0 0\nv 1 0 0\nv 0 {height} 0\nv 0 0 1\n"
         (root / f"{name}.obj").write_text(corners + "f 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n")
+
+
+def crackforest(root, numbers):
+    (root / "groundTruth").mkdir(parents=True)
+    for number in numbers:
+        _photo(root / "image" / f"{number:03}.jpg")
+        label = {"groundTruth": {"Segmentation": _label(1, 2, 1)}}
+        savemat(root / "groundTruth" / f"{number:03}.mat", label)

@@ -39,7 +39,11 @@ def test_a_short_form_is_the_authors_experiment_and_our_row(name):
 
 def test_a_name_with_one_meaning_takes_its_own_prefix_alone():
     assert compose("train", ["experiment=paper_segnet_voc"]).data.name == "voc"
-    assert "paper_small_set" not in experiment_aliases()
+    assert not {"paper_small_set", "paper_swwae_mnist_semi"} & experiment_aliases().keys()
+    for prefix, name in (("paper_", "segnet_voc"), ("own_", "small_set")):
+        short, full = ([f"experiment={each}"] for each in (name, prefix + name))
+        assert compose("train", short) == compose("train", full)
+        assert recipe_of(short) == recipe_of(full) == prefix + name
     assert row_name("own_fcn_camvid") == "fcn_camvid"
     with pytest.raises(UserError):
         row_name("paper_fcn_camvid")

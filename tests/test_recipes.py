@@ -122,7 +122,7 @@ def test_a_recipe_is_what_its_name_says_and_is_documented(choice):
     root = Path(__file__).parents[1]
     pages = "".join(page.read_text("utf-8") for page in root.glob("docs/*.md"))
     rows = " ".join(row.command for row in ROWS.values())
-    assert re.search(rf"[`=]{name}\b", pages + rows)
+    assert re.search(rf"[`=](paper_|own_)?{name}\b", pages + rows)
 
 
 @pytest.mark.parametrize("recipe", ["segnet_voc", "bayesian_segnet_voc"])

@@ -27,7 +27,7 @@ from unpoolx.recipe_names import SHORT_FORMS, aliases
 PART_GROUPS = ("model", "decoder", "data")
 BUILT_IN_DATA = {"reconstruction": "digits", "generation": "toy_chairs"}
 LOSS_ARGUMENTS = "loss_arguments"  # task.loss.KEY waits here, as task.loss is a name by then
-OUR_RECIPES = ("own_", "small_set")
+OUR_RECIPES = ("own_", "small_set", "swwae_")
 RESUMED = "resumed"  # the name under which Hydra finds a resumed run's config
 
 
@@ -35,16 +35,23 @@ def groups() -> set[str]:
     return {each.name for each in resources.files("unpoolx.configs").iterdir() if each.is_dir()}
 
 
-def experiment_aliases() -> dict[str, str]:
+def _full_names() -> dict[str, str]:
+    """By each recipe's file name, the name that says whose it is."""
     files = resources.files("unpoolx.configs").joinpath("experiment").iterdir()
-    names = (each.name.removesuffix(".yaml") for each in files if each.is_file())
-    return aliases("paper_", (name for name in names if not name.startswith(OUR_RECIPES)))
+    names = [each.name.removesuffix(".yaml") for each in files if each.is_file()]
+    prefixes = {name: "own_" if name.startswith(OUR_RECIPES) else "paper_" for name in names}
+    return {name: prefix + name.removeprefix(prefix) for name, prefix in prefixes.items()}
+
+
+def experiment_aliases() -> dict[str, str]:
+    return {full: name for name, full in _full_names().items() if full != name} | aliases("paper_")
 
 
 def recipe_of(overrides: list[str]) -> str | None:
     """The full name of what experiment= chose."""
     name = _given(overrides).get("experiment", "null").strip("'\"")
-    return None if name == "null" else experiment_aliases().get(name, name)
+    name = experiment_aliases().get(name, name)
+    return None if name == "null" else _full_names().get(name, name)
 
 
 def compose(command: str, overrides: list[str], config_dir: str | None = None) -> DictConfig:

@@ -42,7 +42,8 @@ class _Neighbours:
     def get(self, name: str) -> bytes:
         is_obj = self.mesh.name.lower().endswith(".obj")
         relative = name.replace("\\", "/") if is_obj else unquote(name)
-        file = self.mesh.parent / posixpath.normpath(relative)
+        folder: Any = self.mesh.parent
+        file = folder / posixpath.normpath(relative)
         if not file.is_file():
             self.missing.append(name)
         return file.read_bytes()

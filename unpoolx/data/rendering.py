@@ -10,7 +10,7 @@ from unpoolx.data.meshes import GAMMA, Surface
 from unpoolx.errors import import_extra
 
 VERSION = 1  # of the pictures, in the names of cached ones
-ANGLES = [(turn * 360 / 31, rise) for rise in (20, 30) for turn in range(31)]  # in degrees
+ANGLES = [(turn * 360 / 31, rise) for rise in (20.0, 30.0) for turn in range(31)]  # in degrees
 DISTANCE = 4  # of the camera, in radii of the sphere round the object
 RAYS = 9  # a pixel. The mask is the share of them that hit the object.
 

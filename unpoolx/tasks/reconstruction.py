@@ -59,7 +59,7 @@ class Reconstruction(Task):
         check_amount("task.input_weight", input_weight)
         check_amount("task.intermediate_weight", intermediate_weight)
         check_amount("task.top_factor", top_factor)
-        check_whole("task.warmup_steps", warmup_steps, 0, limit("trainer.max_steps"))
+        check_whole("task.warmup_steps", warmup_steps, 0, limit("task.warmup_steps"))
         if not input_weight and (intermediate_weight or not labels):
             raise UserError(
                 "task.input_weight=0 leaves the reconstruction untrained. Raise it or, to learn "

@@ -40,7 +40,8 @@ def save_plot(file: BinaryIO, result: Result) -> None:
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = figure.subplots()
     for name, points in lines.items():
-        axes.errorbar(*np.transpose(points), fmt="o-", capsize=3, label=name)
+        labels, means, spreads = np.transpose(points)
+        axes.errorbar(labels, means, spreads, fmt="o-", capsize=3, label=name)
     counts = sorted({point[0] for points in lines.values() for point in points})
     axes.set(xscale="log", xlabel="Labelled images", ylabel="Test error %", ylim=0)
     axes.set_xticks(counts, [f"{count:,}" for count in counts])
