@@ -74,7 +74,7 @@ def _camera(mi: Any, place: list[float], size: int) -> Any:
         {
             "type": "perspective",
             "fov": 2 * math.degrees(math.asin(1 / DISTANCE)),
-            "to_world": mi.ScalarTransform4f().format_of(place, [0, 0, 0], [0, 1, 0]),
+            "to_world": mi.ScalarTransform4f().look_at(place, [0, 0, 0], [0, 1, 0]),
             "film": {"type": "hdrfilm", **film},
             "sampler": {"type": "stratified", "sample_count": RAYS, "jitter": False},
         }
