@@ -1,5 +1,6 @@
 # @package _global_
-# Semi-supervised: 100 labels, or task.labels=600, 1000 or 3000, and the other images unlabelled.
+# Semi-supervised: 100 labels, and the other images unlabelled. With task.labels=600, 1000 or 3000,
+# the zoo takes 1,500 steps.
 # It has the paper's three losses and no augmentation. The network's sizes, the weights and the
 # optimiser are ours, chosen on validation at 100 labels.
 defaults:

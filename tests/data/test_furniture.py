@@ -9,9 +9,8 @@ import trimesh
 from PIL import Image
 
 from unpoolx import data
-from unpoolx.data import rendering
 from unpoolx.data.download import Archive
-from unpoolx.data.meshes import read_mesh
+from unpoolx.data.meshes import read_mesh, rendering
 from unpoolx.data.sets import furniture
 from unpoolx.errors import UserError
 
@@ -42,13 +41,13 @@ def quarters(planes):
 
 def test_a_sphere_covers_the_disc_and_is_as_bright_as_lamberts_law_says(tmp_path):
     ball = trimesh.creation.icosphere(4, radius=7).apply_translation([5, 0, -3])
-    ball.visual.vertex_colors = (200, 100, 0)
+    ball.visual.vertex_colors = (200, 51, 0)  # linear, in glTF
     ball.export(tmp_path / "ball.glb")
     views = rendering.render_views(read_mesh(tmp_path / "ball.glb"), 16)
     assert views.shape == (62, 16, 16, 4)
     assert views[..., 3].mean((1, 2)) / 255 == pytest.approx(math.pi / 4, abs=0.01)
     nearer = (4 / 3) ** (2 / 2.2)  # the lamp is set for the centre, 4 radii away
-    assert views[:, 8, 8, 1:3].mean(0) == pytest.approx([100 * nearer, 0], abs=2)
+    assert views[:, 8, 8, 1:3].mean(0) == pytest.approx([255 * 0.2 ** (1 / 2.2) * nearer, 0], abs=2)
 
 
 @pytest.mark.parametrize("form", ["obj", "glb", "gltf"])
@@ -61,6 +60,33 @@ def test_a_texture_is_the_right_way_round_in_every_format(root, tmp_path_factory
     train = opened(root).split("train")
     assert quarters(train.planes(train.nearest(0, 0, 20))) == [RED, GREEN, BLUE, WHITE]
     assert quarters(train.planes(train.nearest(0, 180, 20))) == [GREEN, RED, WHITE, BLUE]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("poster.mtl", "newmtl", "\ufeffnewmtl"),
+        ("poster.mtl", "map_Kd", "map_Kd -s 1 1 1 -clamp off"),
+        ("poster.mtl", "\nmap", "\nKd 0.5\nnewmtl unused\nmap_Kd gone.png\nnewmtl print\nmap"),
+        ("poster.obj", "mtllib poster.mtl", "# no mtllib\nmtllib\tC:\\Users\\me\\POSTER.MTL"),
+        ("poster.obj", "f 1/1 2/2 3/3 4/4", "f -4/-4 -3/-3 \\\n -2/-2 -1/-1\nv 9 9 9\nvt 5 5"),
+    ],
+)
+def test_an_obj_file_as_tools_save_it_reads_as_the_clean_one(root, file, old, new):
+    clean = read_mesh(root / "poster.obj")
+    (root / file).write_text((root / file).read_text("utf-8").replace(old, new), "utf-8")
+    np.testing.assert_equal(read_mesh(root / "poster.obj"), clean)
+
+
+@pytest.mark.parametrize("plane", ["{} {} 0", "0 {} {}", "{1} 7 {0}"])
+@pytest.mark.parametrize(("face", "area"), [("1 2 3 4 5 6 7 8", 9 - 2), ("1 2 3 7", 3)])
+def test_a_concave_polygon_keeps_its_gap(tmp_path, plane, face, area):
+    letter_u = [(0, 3), (0, 0), (3, 0), (3, 3), (2, 3), (2, 1), (1, 1), (1, 3)]
+    lines = [f"v {plane.format(*corner)} 255 0 0" for corner in letter_u]
+    (tmp_path / "u.obj").write_text("\n".join([*lines, "f 1 2", f"f {face}"]))
+    (surface,) = read_mesh(tmp_path / "u.obj")
+    assert trimesh.Trimesh(surface.vertices, surface.faces).area == pytest.approx(area)
+    assert (surface.colour == [1, 0, 0]).all()
 
 
 def test_the_papers_views_are_rendered_once_and_again_after_an_edit(root, monkeypatch):
@@ -87,13 +113,17 @@ def test_a_mesh_added_later_does_not_renumber_a_runs_objects(root):
     [
         ("poster.mtl", None, "poster.obj needs poster.mtl"),
         ("maps/four é.png", None, "poster.obj needs maps.*png, which is not there"),
-        ("maps/four é.png", "no picture", "poster.obj is damaged"),
+        ("maps/four é.png", "no picture", "poster.obj needs maps.*png, which is damaged"),
+        ("poster.mtl", "", "poster.obj needs the material print"),
+        ("poster.obj", POSTER[:-10], "poster.obj is cut short at 'f 1/1 2/'"),
+        ("poster.obj", POSTER.replace("4/4", "4/5"), "poster.obj is damaged at"),
+        ("z.gltf", '{"extensionsRequired": ["KHR_texture_basisu"]}', "z.gltf uses KHR_texture_b"),
         ("poster.obj", "", "poster.obj has no faces"),
         ("poster.obj", SQUARE, "poster.obj has no faces"),
         ("poster.obj", f"{SQUARE}f 1 2 9", "poster.obj is damaged"),
         ("poster.obj", f"v nan 0 0\n{SQUARE}f 1 2 3", "poster.obj has a coordinate that is not"),
         ("poster.obj", "v 1 1 1\nv 1 1 1\nv 1 1 1\nf 1 2 3", "poster.obj has no size"),
-        ("z.glb", "glTF", "z.glb is damaged"),
+        ("z.glb", "glTF", "z.glb or a file that it names is damaged"),
         ("poster.glb", "", "poster.glb and .*poster.obj are both poster"),
         ("z.sh3f", "PK", "z.sh3f is damaged"),
     ],

@@ -23,7 +23,7 @@ from unpoolx.tasks.tiles import to_bytes
 
 AUTHOR = Author("render")
 # The lowest and the highest view of each set, in degrees.
-ELEVATIONS = {"chairs": (20, 30), "toy_chairs": (20, 30), "coil20": (0, 0)}
+ELEVATIONS = dict.fromkeys(("chairs", "toy_chairs", "furniture"), (20, 30)) | {"coil20": (0, 0)}
 MAX_LISTED = 30  # class names in a message
 BATCH = 12
 

@@ -1,5 +1,6 @@
 """Meshes, rendered at the views of the chairs paper: Sweet Home 3D's furniture, or the user's."""
 
+import os
 import re
 import zipfile
 from collections import defaultdict
@@ -13,10 +14,10 @@ import numpy as np
 from tqdm import tqdm
 
 from unpoolx.checks import check_choice
-from unpoolx.data import rendering
 from unpoolx.data.download import Archive, cache_folder, obtain
 from unpoolx.data.fingerprints import digest
-from unpoolx.data.meshes import SUFFIXES, File, Surface, read_mesh
+from unpoolx.data.meshes import READERS, read_mesh, rendering
+from unpoolx.data.meshes.surface import File, Surface
 from unpoolx.data.roots import Layout, absolute, is_litter
 from unpoolx.data.views import Models, View, ViewSource, checked_models, chosen_models
 from unpoolx.errors import UserError
@@ -33,10 +34,11 @@ ARCHIVE = Archive(
 )
 # By the catalogue's name, which leaves out a wheelchair, an ottoman and a table lamp.
 KINDS = {"chairs": r"\b(arm)?chair\b(?! ottoman)", "tables": r"\btable$"}
-# Sweet Home 3D's libraries lack the textures of these.
+# Sweet Home 3D's libraries lack a texture or a material of these.
 INCOMPLETE = (
     "Scopia/bar_chair",
     "Scopia/tubular_chair",
+    "Scopia/saloon_table",
     "BlendSwap-CC-0/technicalTable1",
     "BlendSwap-CC-0/technicalTable2",
 )
@@ -98,7 +100,11 @@ class Furniture(ViewSource):
     @cached_property
     def pieces(self) -> dict[str, Piece]:
         folder = absolute(self.root) if self.root else obtain(None, "furniture", LAYOUT, [ARCHIVE])
-        files = list(islice(folder.rglob("*"), MAX_FILES + 1))
+        if not folder.is_dir():
+            raise LAYOUT.error(f"{folder} is not a folder.")
+        walk = os.walk(folder, followlinks=True)
+        every = (Path(place, name) for place, _, names in walk for name in names)
+        files = list(islice(every, MAX_FILES + 1))
         if len(files) > MAX_FILES:
             raise LAYOUT.error(f"{folder} has more than {MAX_FILES:,} files.")
         found: dict[str, Piece] = {}
@@ -114,7 +120,7 @@ class Furniture(ViewSource):
             relative, suffix = file.relative_to(folder), file.suffix.lower()
             if any(is_litter(Path(part)) for part in relative.parts):
                 continue
-            if suffix in SUFFIXES:
+            if suffix in READERS:
                 yield relative.with_suffix("").as_posix(), Piece(file)
             for entry in catalogue(file) if suffix == ".sh3f" else ():
                 name = f"{file.stem}/{Path(entry['model']).stem}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unpoolx.data.meshes import GAMMA, Surface
+from unpoolx.data.meshes.surface import GAMMA, Surface
 from unpoolx.errors import import_extra
 
 VERSION = 1  # of the pictures, in the names of cached ones
