@@ -195,18 +195,18 @@ def test_generation_scores_match_scikit_learn_and_a_neighbouring_view():
 
 
 @pytest.mark.parametrize(
-    ("tile", "expected"),
+    ("drawn", "true", "expected"),
     [
-        ([[1, -1], [-1, 1]], 1),
-        ([[2, 0], [0, 0]], 0.75),
-        ([[1, 1], [1, 1]], 0),
-        ([[1, 1, -1, -1]], 0),
+        ([[1, -1], [-1, 1]], [[0]], 1),
+        ([[2, 0], [0, 0]], [[0]], 0.25),  # as zero-fill leaves it
+        ([[1, 1, -1, -1]], [[0]], 0),
+        ([[1, 0], [0, 1]], [[0, 1], [1, 0]], 0),
     ],
 )
-def test_the_grids_error_is_what_repeats_every_two_pixels(tile, expected):
+def test_the_grids_error_is_a_checkerboard_that_the_truth_lacks(drawn, true, expected):
     task = generation()
-    batch = validation_batch(task, 1)
-    image = batch["image"] + torch.tensor(tile).repeat(16, 16)[:16, :16]
+    image, truth = (torch.tensor(t).repeat(1, 3, 16, 16)[..., :16, :16] for t in (drawn, true))
+    batch = validation_batch(task, 1) | {"image": truth}
     scores = task.scores(task.metric_state(lambda *_: (image, batch["mask"]), batch))
     assert scores["grid_mse"] == pytest.approx(expected, abs=1e-6)
 

@@ -115,7 +115,7 @@ class Generation(Task):
         return {
             "images": batch["label"].new_tensor(len(image)),
             **self.summed({"mse": squared_errors(image, batch["image"])}),
-            **self.summed({"grid_mse": grid_errors(image - batch["image"])}),
+            **self.summed({"grid_mse": grid_errors(image, batch["image"])}),
             "nearest_view_mse": squared_errors(batch["nearest"], batch["image"]).sum(),
             "mask_mse": squared_errors(mask, batch["mask"]).sum(),
             "intersection": (drawn & true).sum(),
@@ -156,13 +156,13 @@ class Generation(Task):
         return model(batch["label"], batch["view"])[0]
 
 
-def grid_errors(error: Tensor) -> Tensor:
-    """Each image's mean square of the part of its error that repeats every two pixels.
+def grid_errors(image: Tensor, truth: Tensor) -> Tensor:
+    """Each image's mean square of its checkerboard pattern, where `truth` has none."""
 
-    That is the variance among the four places of a 2x2 block, of their mean errors in 8x8 pixels.
-    """
-    places = F.avg_pool2d(F.pixel_unshuffle(error.float(), 2), 4).unflatten(1, (-1, 4))
-    return places.var(2, correction=0).flatten(1).mean(1)
+    def checkerboard(x: Tensor) -> Tensor:
+        return x.float().diff(n=2, dim=2).diff(n=2, dim=3) / 16
+
+    return (checkerboard(image) * (checkerboard(truth).abs() < 1 / 255)).square().flatten(1).mean(1)
 
 
 def on_white(image: Tensor, mask: Tensor) -> Tensor:
