@@ -6,7 +6,8 @@ defaults:
   - _self_
 
 model:
-  stage_dropout: 0.3
+  stage_dropout: 0.2
+  dropout: 0.5
 
 task:
   input_weight: 0.0
@@ -14,7 +15,7 @@ task:
   warmup_steps: 0
 
 optim:
-  weight_decay: 0.5
+  weight_decay: 1.2
 
 trainer:
   max_steps: 1500

@@ -98,6 +98,9 @@ FIVE = "switch,zero,dense_transpose,bilinear,skip"
 EIGHT = f"{FIVE},subpixel,dysample,index"
 SEARCH = "seeds=[0,1,2] learning_rates=[0.003,0.01,0.03]"
 LABELS_ALONE = "experiment=swwae_mnist_labels_alone"
+MANY_LABELS_ALONE = (
+    f"{LABELS_ALONE} optim.weight_decay=0.5 model.stage_dropout=0.3 model.dropout=0.2"
+)
 SEGNET_DECODERS = (
     "experiment=own_segnet_camvid decoders=[switch,zero,transpose] "
     "trainer.validate_every=600 first_stage.trainer.validate_every=1200"
@@ -271,7 +274,7 @@ ROWS = {
             **{
                 f"{labels}_{title}": f"{keys} task.labels={labels} trainer.max_steps=1500"
                 for labels in (600, 1000, 3000)
-                for title, keys in (("what_where", ""), ("labels_alone", LABELS_ALONE))
+                for title, keys in (("what_where", ""), ("labels_alone", MANY_LABELS_ALONE))
             },
         },
     ),
