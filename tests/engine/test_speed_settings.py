@@ -22,7 +22,7 @@ from unpoolx.engine.loop import Trainer
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.models.segnet_basic import SegNetBasic
 from unpoolx.subnormals import flushing_subnormals
-from unpoolx.tasks import segmentation
+from unpoolx.tasks import segmentation, segmentation_scoring
 
 SCENES = ["data.size=[32,32]", "data.train_images=4", "model.width=0.0625"]
 DIGITS = ["data.train_images=20"]
@@ -97,7 +97,7 @@ def test_only_the_model_runs_without_subnormals(tiny_keys, tmp_path, monkeypatch
 
     model = flushes_in(SegNetBasic, "forward")
     loader = flushes_in(segmentation.Segmentation, "training_sample")
-    scores = flushes_in(segmentation, "boundary_f1")
+    scores = flushes_in(segmentation_scoring, "boundary_f1")
     run = unpoolx.train(**tiny_keys, run_dir=tmp_path / "run")
     unpoolx.evaluate(run.best, boundary_f1=True)
     unpoolx.predict(run.best, Image.new("RGB", (24, 16)))
