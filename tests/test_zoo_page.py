@@ -136,6 +136,12 @@ def test_each_recipe_is_still_the_one_that_was_run():
                 assert result["seeds"] == plan["seeds"]
 
 
+def test_a_generators_row_names_just_the_pictures_that_it_draws():
+    for name, row, _ in records.rows_of("generator"):
+        files = records.FOLDER.glob(f"{name}_*.png")
+        assert {file.stem.removeprefix(f"{name}_") for file in files} == set(row.pictures)
+
+
 def test_each_camvid_row_keeps_its_pictures_and_the_confusion_behind_its_scores():
     for name, row, result in records.rows_of("camvid"):
         if result:

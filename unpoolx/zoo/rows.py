@@ -57,8 +57,10 @@ class ZooRow:
             return ("outputs", "scores") if of_models else ("outputs", "scores", "quality")
         if self.section == "camvid":
             return ("outputs", "confidence") if self.samples else ("outputs",)
-        sweeps = ("view_interpolation", "class_interpolation", "transformations")
-        return sweeps if self.section == "generator" else ()
+        if self.section != "generator":
+            return ()
+        transformed = ["transformations"] * bool(self.config()["task"]["augment"])
+        return ("view_interpolation", "class_interpolation", *transformed)
 
     def condition(self, name: str, draw: int) -> "ZooRow":
         words = f"{self.command} {self.conditions[name]} seed={draw} task.label_seed={draw}".split()
