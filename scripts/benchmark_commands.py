@@ -12,7 +12,7 @@ import runner
 import torch
 from benchmark_models import Case
 from PIL import Image
-from runner import Call, Row, interleaved_medians, interleaved_times
+from runner import LAYOUTS, Call, Row, interleaved_medians, interleaved_times
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from unpoolx.checkpoints import checkpoint
@@ -58,7 +58,6 @@ def seconds_a_step(options: argparse.Namespace, folder: Path, *overrides: str) -
         "trainer.validate_every": options.steps,
         "trainer.checkpoint_every": options.steps,
         "trainer.batch_norm": "running",
-        "trainer.compile": "false",
         "run_dir": folder,
     } | ({"data.root": options.root} if options.root else {})
     python(*UNPOOLX, "train", *(f"{key}={value}" for key, value in keys.items()), *overrides)()
@@ -68,17 +67,20 @@ def seconds_a_step(options: argparse.Namespace, folder: Path, *overrides: str) -
 
 
 def loop(options: argparse.Namespace, scratch: Path) -> Row:
-    """Images a second of `unpoolx train`, and of the bare step on a batch on the device."""
+    """Images a second of `unpoolx train`, and of bare eager steps on a batch on the device."""
     rows = {}
     for model in options.models:
         trained = seconds_a_step(options, scratch / model, f"model={model}")
         case = Case(model, "training", options.batch_size, (360, 480), options.device)
-        (turns,) = interleaved_times([case.turn("unpoolx", "channels-last")], 6, 2)
-        bare = statistics.median(turns[1:]) / case.calls_a_turn
+        cases = {case.dtype: case, torch.float32: case._replace(precision="float32")}
+        stock = [each.turn("stock", layout) for each in cases.values() for layout in LAYOUTS]
+        times = interleaved_times([case.turn("unpoolx", "channels-last"), *stock], 4, 2)
+        bare, *theirs = (statistics.median(each[1:]) / case.calls_a_turn for each in times)
         rows[model] = {
             "train": round(options.batch_size / trained, 1),
             "bare step": round(options.batch_size / bare, 1),
             "share": round(bare / trained, 2),
+            "stock step": round(options.batch_size / min(theirs), 1),
         }
     return rows
 

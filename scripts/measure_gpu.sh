@@ -12,7 +12,7 @@ if [ "$device" = cuda ]; then
   tests=(tests/ops tests/test_gpu.py -k "cuda or test_gpu")
   ops=(--seconds 0.02)
   models=(--models segnet_basic segnet enet --batch-size 8 --without default-allocator)
-  loop=(--models segnet_basic segnet enet --batch-size 8 --steps 200)
+  loop=(--models segnet enet --steps 2000) # long enough for compile=auto
 else
   out=build/rehearsal graphs=()
   tests=(tests/ops/test_eager.py)

@@ -3,7 +3,7 @@
 python scripts/reproduce_together.py ROW ROW ... data.root=DIR --jobs 8 --record
 
 One small network leaves a card idle most of the time. Here each run is a process of its own, also
-each run of a comparison. Keys go to every row, and model.pretrained= to those that read VGG-16.
+each run of a comparison. Keys go to every row, and model.pretrained= to those that read one.
 """
 
 import argparse
@@ -105,8 +105,8 @@ def _finish_row(pool: Pool, run: RowRun, keys: dict[str, str], plan: Plan | None
 
 
 def _keys_of(run: RowRun, keys: dict[str, str]) -> dict[str, str]:
-    reads_vgg = run.row.config()["model"].get("pretrained")
-    return {key: value for key, value in keys.items() if reads_vgg or key != "model.pretrained"}
+    reads_it = run.row.config()["model"].get("pretrained")
+    return {key: value for key, value in keys.items() if reads_it or key != "model.pretrained"}
 
 
 def main() -> None:

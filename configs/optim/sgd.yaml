@@ -5,3 +5,4 @@ dampening: 0.0
 weight_decay: 0.0005
 no_decay: [bias]
 bias_lr_factor: 1.0
+encoder_lr_factor: 1.0

@@ -6,3 +6,4 @@ eps: 1.0e-8
 weight_decay: 0.05
 no_decay: [bias, norm_scale, norm_shift, slope]
 bias_lr_factor: 1.0
+encoder_lr_factor: 1.0

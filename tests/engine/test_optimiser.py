@@ -5,6 +5,7 @@ from torch.optim import lr_scheduler
 
 from unpoolx.engine.optimiser import Optimiser, OptimiserSettings
 from unpoolx.engine.schedule import Schedule
+from unpoolx.errors import UserError
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,17 @@ def test_biases_can_have_twice_the_rate_and_no_decay():
     optimiser.torch.step()
     moved = [1 - parameter.item() for parameter in model.parameters()]
     assert moved == pytest.approx([0.15, 0.2, 0.15, 0.15, 0.1])
+
+
+def test_the_encoder_can_have_a_rate_of_its_own():
+    model = nn.ModuleDict({name: nn.Linear(1, 1) for name in ("encoder", "encoder_head")})
+    settings = OptimiserSettings("sgd", 0.2, bias_lr_factor=2, encoder_lr_factor=0.25)
+    optimiser = Optimiser(model, settings)
+    for parameter in model.parameters():
+        nn.init.zeros_(parameter)
+        parameter.grad = -torch.ones_like(parameter)
+    optimiser.set_rate(1)
+    optimiser.torch.step()
+    assert [each.item() for each in model.parameters()] == pytest.approx([0.05, 0.1, 0.2, 0.4])
+    with pytest.raises(UserError, match="a part named encoder"):
+        Optimiser(nn.Linear(1, 1), settings)

@@ -23,6 +23,7 @@ class OptimiserSettings:
     weight_decay: float = 0.0
     no_decay: list[str] = field(default_factory=list)
     bias_lr_factor: float = 1.0
+    encoder_lr_factor: float = 1.0
     momentum: float = 0.0
     dampening: float = 0.0
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
@@ -30,7 +31,7 @@ class OptimiserSettings:
 
     def __post_init__(self) -> None:
         check_choice("optim.name", self.name, ("adam", "adamw", "sgd", "soap"))
-        for name in ("lr", "weight_decay", "bias_lr_factor", "eps"):
+        for name in ("lr", "weight_decay", "bias_lr_factor", "encoder_lr_factor", "eps"):
             require(f"optim.{name}", getattr(self, name), at_least=0)
         for name in ("momentum", "dampening"):
             require(f"optim.{name}", getattr(self, name), at_least=0, below=1)
@@ -49,7 +50,7 @@ def _kind(layer: nn.Module, parameter_name: str) -> str:
 
 
 class Optimiser:
-    """A torch optimiser with a parameter group for each kind, and a state keyed by name.
+    """A torch optimiser with a parameter group for each kind and rate, and a state keyed by name.
 
     Its settings always come from the config, so a resumed run obeys its overrides.
     """
@@ -57,17 +58,22 @@ class Optimiser:
     def __init__(self, model: nn.Module, settings: OptimiserSettings) -> None:
         self.settings = settings
         self.parameters = {n: p for n, p in model.named_parameters() if p.requires_grad}
-        by_kind: dict[str, list[nn.Parameter]] = {}
+        if settings.encoder_lr_factor != 1 and not hasattr(model, "encoder"):
+            raise UserError("optim.encoder_lr_factor is for a model with a part named encoder.")
+        members: dict[tuple[str, float], list[nn.Parameter]] = {}
         for name, parameter in self.parameters.items():
             layer, _, own_name = name.rpartition(".")
-            by_kind.setdefault(_kind(model.get_submodule(layer), own_name), []).append(parameter)
+            kind = _kind(model.get_submodule(layer), own_name)
+            factor = settings.bias_lr_factor if kind == "bias" else 1.0
+            factor *= settings.encoder_lr_factor if name.startswith("encoder.") else 1.0
+            members.setdefault((kind, factor), []).append(parameter)
         groups = [
             {
                 "params": parameters,
-                "lr_factor": settings.bias_lr_factor if kind == "bias" else 1.0,
+                "lr_factor": factor,
                 "weight_decay": 0.0 if kind in settings.no_decay else settings.weight_decay,
             }
-            for kind, parameters in by_kind.items()
+            for (kind, factor), parameters in members.items()
         ]
         self.torch: torch.optim.Optimizer
         betas = (settings.betas[0], settings.betas[1])

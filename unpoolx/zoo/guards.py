@@ -54,16 +54,16 @@ def checked_overrides(name: str, row: ZooRow, folder: Path, given: dict[str, str
     if "init" in given and not row.init:
         raise UserError(f"{name} starts from no checkpoint. Leave out init=.")
     if "model.pretrained" in given and (row.init or not row.config()["model"].get("pretrained")):
-        raise UserError(f"{name} reads no VGG-16 weights. Leave out model.pretrained=.")
+        raise UserError(f"{name} reads no pretrained encoder. Leave out model.pretrained=.")
 
     is_under_way = (folder / LAST).exists()
     if not (is_under_way and (folder / environment.FILE).exists()):  # or they were checked
         if row.init:
             _check_init(name, row.init, given.get("init") or (stored and stored["init"]))
         if "model.pretrained" in given:
-            _check_vgg(row, absolute(given["model.pretrained"]))
+            _check_encoder(row, absolute(given["model.pretrained"]))
         elif stored and names_a_file(file := stored["model"].get("pretrained")):
-            _check_vgg(row, absolute(file))
+            _check_encoder(row, absolute(file))
     kept = (key for key in given if not (is_under_way and key in STARTS))
     return [f"{key}={given[key]}" for key in kept]
 
@@ -128,8 +128,10 @@ def _problem(wanted: str, path: Path) -> str | None:
     return None if checkpoint.locate(path).name == row.scored else f"{path} is not its {row.scored}"
 
 
-def _check_vgg(row: ZooRow, file: Path) -> None:
-    wanted = VGGWeights.find(name := row.config()["model"]["pretrained"])
+def _check_encoder(row: ZooRow, file: Path) -> None:
+    if (name := row.config()["model"]["pretrained"]) is True:
+        return  # one of timm's, which refuses a file of another network as it loads
+    wanted = VGGWeights.find(name)
     if not file.is_file():
         raise UserError(f"model.pretrained= is for a file of {name}, and there is no {file}.")
     found = VGGWeights.find(file)

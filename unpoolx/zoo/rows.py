@@ -14,8 +14,8 @@ from unpoolx.zoo import table1
 AUTHORS_ENET = "imported ENet"
 
 
-def names_a_file(pretrained: str | None) -> bool:
-    return pretrained not in (None, *ALIASES, *PREPROCESSING)
+def names_a_file(pretrained: str | bool | None) -> bool:
+    return isinstance(pretrained, str) and pretrained not in (*ALIASES, *PREPROCESSING)
 
 
 @dataclass(frozen=True)
@@ -197,6 +197,14 @@ ROWS = {
         pretraining="ImageNet",
     ),
     "fcn_camvid": ZooRow("camvid", "FCN-8s", "experiment=own_fcn_camvid", pretraining="ImageNet"),
+    "own_encoder_decoder_camvid": ZooRow(
+        "camvid",
+        "Encoder-decoder",
+        "experiment=own_encoder_decoder_camvid",
+        {"miou": 0.68},
+        " for G-FRNet",
+        pretraining="ImageNet",
+    ),
     "segnet_table1": ZooRow(
         "table1",
         "Table 1 by a short recipe",
@@ -219,6 +227,13 @@ ROWS = {
         "controls",
         "SegNet on CamVid, with a random decoder",
         f"{SEGNET_DECODERS} model.init=paper seeds=[0] learning_rates=[0.0003,0.001] split=val",
+        pretraining="ImageNet",
+    ),
+    "decoders_camvid_resnet18": ZooRow(
+        "decoders",
+        "ResNet-18 on CamVid",
+        "experiment=own_decoders_camvid_resnet18 decoders=[switch,zero,transpose,skip,switch_skip] "
+        "seeds=[0,1,2] learning_rates=[0.001,0.003,0.01] search_steps=500",
         pretraining="ImageNet",
     ),
     "decoders_camvid_full": ZooRow(

@@ -1,0 +1,16 @@
+# @package _global_
+# For unpoolx compare: own_encoder_decoder_camvid, cut to what can be trained thirty times.
+defaults:
+  - own_encoder_decoder_camvid
+  - _self_
+
+model:
+  encoder: resnet18.a1_in1k
+augment:
+  scale: [0.75, 1.3]
+  crop: [224, 256]
+optim:
+  encoder_lr_factor: 0.5
+trainer:
+  max_steps: 1500
+  validate_every: 500
