@@ -1,7 +1,7 @@
 """Time unpoolx.ops against PyTorch's own ops.
 
 The sides of a comparison take turns in one process, under one allocator setting, and each figure
-is a median. docs/performance.md says how to read the tables.
+is a median. results/README.md says how to read the tables.
 """
 
 from collections.abc import Callable, Iterator

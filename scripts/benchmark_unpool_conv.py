@@ -2,7 +2,7 @@
 
     python scripts/benchmark_unpool_conv.py --out results/unpool_conv.json
 
-docs/performance.md says how to read the tables.
+results/README.md says how to read the tables.
 """
 
 from collections.abc import Callable

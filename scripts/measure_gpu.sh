@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What `make gpu` runs: builds the kernels, tests them, times the ops, the models and the training
-# loop, and writes docs/gpu.md. With `cpu` it rehearses that at small sizes, and changes no record.
+# loop, and rewrites their tables. With `cpu` it rehearses that at small sizes, and changes no record.
 # CAMVID names that set's folder, which is otherwise downloaded.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -144,12 +144,11 @@ def model_summary(result: Result) -> str:
 
 
 def loop(result: Result) -> str:
-    sentence = (
-        "`unpoolx train` takes {} through {} images a second, and the bare step on one batch "
-        "through {}, timed apart."
-    )
-    rows = result["loop"].items()
-    return " ".join(sentence.format(NAMES[model], *row.values()) for model, row in rows)
+    sides = {"train": "`unpoolx train`", "bare step": "Our step alone", "stock step": "Stock's"}
+    rows = result["loop"]
+    kept = [side for side in sides if all(side in row for row in rows.values())]
+    body = [[NAMES[model], *(str(row[side]) for side in kept)] for model, row in rows.items()]
+    return markdown_table(["Images a second, timed apart", *map(sides.__getitem__, kept)], body)
 
 
 def start(result: Result) -> str:
@@ -218,16 +217,18 @@ def baselines() -> str:
 
 
 BLOCKS: dict[str, Callable[..., str]] = {
-    "ops": partial(block, "ops_cpu", measured, headline, spreads, overhead),
+    "ops_headline": partial(block, "ops_cpu", headline, measured),
+    "ops": partial(block, "ops_cpu", spreads, overhead),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
     "model_summary": partial(block, "models", model_summary),
-    "commands": partial(block, "commands", start, joined(loop, subnormals, measured)),
+    "commands": partial(block, "commands", start, loop, joined(subnormals, measured)),
     "traffic": partial(block, "traffic", model_traffic, measured),
     "gpu_eager": partial(block, "ops_cuda", measured, spreads),
-    "gpu_kernels": partial(block, "ops_cuda_graphs", measured, headline, spreads),
+    "gpu_headline": partial(block, "ops_cuda_graphs", headline, measured),
+    "gpu_kernels": partial(block, "ops_cuda_graphs", spreads),
     "gpu_models": partial(block, "models_cuda", measured, model_times, model_memory),
-    "gpu_loop": partial(block, "commands_cuda", joined(loop, measured)),
+    "gpu_loop": partial(block, "commands_cuda", loop, measured),
     "baselines": baselines,
 }
 

@@ -113,14 +113,15 @@ def test_a_bare_run_is_offline(choice):
 
 
 @pytest.mark.parametrize("choice", choices("experiment"))
-def test_a_recipe_is_what_its_name_says_and_is_documented(choice):
+def test_a_recipe_is_what_its_name_says_and_is_listed(choice):
     name, config = choice.partition("=")[2], composed(choice)
     if name not in FOR_ANY_NETWORK:
         assert name.removeprefix("own_").removeprefix("paper_").startswith(config.model.name)
     if name not in FOR_ANY_DATA:
         assert f"_{config.data.name}" in name
     root = Path(__file__).parents[1]
-    pages = "".join(page.read_text("utf-8") for page in root.glob("docs/*.md"))
+    files = [*root.glob("docs/*.md"), root / "results" / "README.md"]
+    pages = "".join(page.read_text("utf-8") for page in files)
     rows = " ".join(row.command for row in ROWS.values())
     assert re.search(rf"[`=](paper_|own_)?{name}\b", pages + rows)
 

@@ -1,7 +1,4 @@
-"""Size-keeping convolutions of plain and of upsampled maps, each in its fastest form.
-
-See docs/fusion.md.
-"""
+"""Size-keeping convolutions of plain and of upsampled maps, each in its fastest form."""
 
 from collections.abc import Callable
 

@@ -4,7 +4,6 @@ The kernels read their tiles straight from a pooled map, so its unpooling is nev
 its zeros instead would leave 2.25 of the 9 multiply-adds a cell at 3x3, and 12.25 of 49 at 7x7.
 Tiles (6x6 and 24x24) leave 2.25 and 3.6, and serve dense convolutions too. Winograd's larger
 F(6x6, 3x3) makes SegNet's step only 5% shorter, at five times the rounding error.
-See docs/fusion.md.
 """
 
 from typing import Any

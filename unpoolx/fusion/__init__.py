@@ -1,4 +1,4 @@
-"""Models say what is computed, in stock layers. This package decides how: see docs/fusion.md."""
+"""Models say what is computed, in stock layers, and this package how. See docs/performance.md."""
 
 from unpoolx.fusion.containers import OutputSize, Residual, Sequential, UpConv
 from unpoolx.fusion.plan import run
