@@ -6,11 +6,9 @@ defaults:
 
 model:
   encoder: resnet18.a1_in1k
-augment:
-  scale: [0.75, 1.3]
-  crop: [224, 256]
 optim:
   encoder_lr_factor: 0.5
 trainer:
   max_steps: 1500
+  batch_size: 8
   validate_every: 500

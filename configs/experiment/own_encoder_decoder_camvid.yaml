@@ -12,15 +12,12 @@ model:
 task:
   loss: [cross_entropy, lovasz]
 augment:
-  scale: [0.75, 1.6]
-  crop: [320, 384]
+  crop: [224, 256]
 optim:
   lr: 0.002
-  encoder_lr_factor: 0.1
+  encoder_lr_factor: 0.075
   weight_decay: 0.05
 trainer:
-  max_steps: 4000
-  batch_size: 8
-  validate_every: 1000
-  checkpoint_every: 1000
+  max_steps: 2400
+  validate_every: 800
 first_stage: null
