@@ -58,8 +58,12 @@ def camvid_table(rows: list[Entry], *scores: str) -> str:
 
 
 def headline_table() -> str:
-    rows = [each for each in rows_of("camvid") if each.result]
-    return camvid_table(rows, "class_accuracy", "miou", "boundary_f1")
+    body = [
+        [row.title, f"`{name}`", row.pretraining or "none", cell(row, result, "miou")]
+        for name, row, result in rows_of("camvid")
+        if result
+    ]
+    return markdown_table(["Network", "Recipe", "Pretraining", label("miou")], body)
 
 
 def labels_table() -> str:

@@ -47,10 +47,8 @@ def test_the_tables_follow_the_records(zoo_page, tmp_path, monkeypatch):
     monkeypatch.setitem(ROWS, "own_segnet_camvid", row)
     result["weight_averaging"] = result["scores"] | {"miou": 0.25}
     (tmp_path / "own_segnet_camvid.json").write_text(json.dumps(result))
-    averaged = (
-        "| SegNet, weight averaging | ours | **ImageNet** | `own_segnet_camvid` | 76.4 | 25.0 |"
-    )
-    assert averaged in zoo_page.BLOCKS["headline"]()
+    averaged = "| SegNet, weight averaging | ours | **ImageNet** | `own_segnet_camvid` | 87.9 |"
+    assert f"{averaged} 76.4 | 25.0 |" in zoo_page.BLOCKS["camvid"]()
 
 
 def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(

@@ -77,7 +77,10 @@ def test_all_three_tables_sum_up_the_folds(compared):
         *("segnet_basic", "zero", "2", "1")
     ]
     runs = sorted(compared.glob("segnet_basic/*/fold_*/seed_0"))
-    dice = [unpoolx.evaluate(run, split="val")["classes"][1]["dice"] for run in runs]
+    scores = [unpoolx.evaluate(run, split="val") for run in runs]
+    by_case = statistics.mean(each["case_dice"] for each in scores)
+    assert float(basic["case_dice_mean"]) == pytest.approx(by_case)
+    dice = [each["classes"][1]["dice"] for each in scores]
     mean, spread = statistics.mean(dice), statistics.stdev(dice)
     assert spread > 0
     assert float(basic[f"dice/{CLASS}_mean"]) == pytest.approx(mean)
@@ -89,6 +92,7 @@ def test_all_three_tables_sum_up_the_folds(compared):
     markdown, latex = ((compared / f"comparison.{end}").read_text("utf-8") for end in ("md", "tex"))
     assert r"| Model | Dice (\$a_b\$ \& 5%\|c) % |" in markdown
     assert f"| segnet_basic | {100 * mean:.1f} ± {100 * spread:.1f} |" in markdown
+    assert "| Case Dice % |" in markdown
     assert "folds [0, 1] of 2" in markdown and "flatters" in markdown
     assert r"Model & Dice (\$a\_b\$ \& 5\%\textbar{}c) \% &" in latex
     assert rf"segnet\_basic & {100 * mean:.1f} $\pm$ {100 * spread:.1f} &" in latex

@@ -22,7 +22,7 @@ from unpoolx.comparison.records import RECORD, Record
 from unpoolx.comparison.report import reports, write_report
 from unpoolx.comparison.same_data import LEARNT_FROM, Contents, weights_digest
 from unpoolx.data.source import Source
-from unpoolx.engine import run_folder
+from unpoolx.engine import by_case, run_folder
 from unpoolx.engine.build import Config, arguments, build_model, place, resolved
 from unpoolx.engine.distributed import DistributedContext, join_world
 from unpoolx.engine.evaluation import Evaluator
@@ -34,6 +34,7 @@ from unpoolx.errors import UserError
 from unpoolx.files import write_json
 from unpoolx.messages import log
 from unpoolx.settings import parse
+from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Task
 
 
@@ -184,6 +185,8 @@ class Runner:
         task = _scoring_task(variant, contents.source)
         evaluator = Evaluator.of_trainer(task, self.settings, self.world)
         scores, samples = evaluator.score_each(model, split)
+        if isinstance(task, Segmentation):
+            by_case.add_dice(evaluator, scores, samples)
         is_current = split not in record.scores or contents.was_scored(record, split, True)
         scores["step"] = record.best_step
         record.add(split, scores, samples, contents.scored_part(split))

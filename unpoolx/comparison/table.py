@@ -13,6 +13,7 @@ LABELS = {
     "foreground_dice": "Foreground Dice",
     "miou": "mIoU",
     "mean_dice": "Mean Dice",
+    "case_dice": "Case Dice",
     "mean_precision": "Mean precision",
     "class_accuracy": "Class accuracy",
     "global_accuracy": "Global accuracy",
@@ -96,7 +97,8 @@ class Row:
 def as_cells(rows: Sequence[Row], leading: Sequence[str]) -> list[list[str]]:
     """The header and the rows, as plain text. The CSV has the scores and costs that these lack."""
     of_models = rows[0].model is not None
-    left_out = ("foreground_dice", "boundary_f1_bounds", "mean_precision", *ACCURACIES * of_models)
+    left_out = ["foreground_dice", "boundary_f1_bounds", "mean_precision"]
+    left_out += ACCURACIES if of_models else ["case_dice"]
     usual = [score for score in _shared(rows) if score in LABELS and score not in left_out]
     scores = list(dict.fromkeys([*(score for score in leading if score not in usual), *usual]))
 
