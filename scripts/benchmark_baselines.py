@@ -1,10 +1,10 @@
-"""The recipe for small sets against segmentation_models.pytorch's pretrained ResNet-18 U-Net.
+"""The recipes for small sets against segmentation_models.pytorch's pretrained ResNet-18 U-Net.
 
     pip install -e '.[benchmark]'
-    python scripts/benchmark_baselines.py race data=crackforest     # U-Net, then the peer
-    python scripts/benchmark_baselines.py folds data=crackforest    # and SegNet and ENet, 3 folds
+    python scripts/benchmark_baselines.py race data=crackforest     # pretrained, 3 seeds
+    python scripts/benchmark_baselines.py folds data=crackforest    # from scratch, 3 folds
 
-The peer trains in our loop, on the same samples, with the same loss, averaging and flips, but with
+The peer trains in our loop, on the same samples, with the same loss, averaging and flips, and with
 AdamW: on its wide layers SOAP is slow. In the race it gets the steps that fill the time which ours
 took; over folds all get the same steps.
 Other key=value arguments go to every run, and all but data.root are recorded with the result.
@@ -13,6 +13,7 @@ Without --out it goes into results/ and the model zoo.
 
 import json
 import math
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -31,10 +32,11 @@ from unpoolx.commands.overrides import prepare
 from unpoolx.engine.logger import is_finished
 from unpoolx.files import write_json
 
-RECIPE = ["experiment=small_set", "trainer.device=cpu"]
+FROM_SCRATCH = ["experiment=own_small_set", "trainer.device=cpu"]
+PRETRAINED = ["experiment=own_small_set_pretrained", "trainer.device=cpu"]
 PEER = "resnet18_unet"
 PEER_OPTIMISER = ["optim=adamw", "optim.lr=0.001"]
-FOLDS = 3
+FOLDS, SEEDS = 3, 3
 PROBE_STEPS = 100
 UNFINISHED = "A run is not finished, so nothing is recorded. Repeat this command to go on."
 
@@ -45,7 +47,7 @@ def read(file: Path) -> Row:
 
 def train(folder: Path, *keys: str) -> Row:
     started = (folder / "config.yaml").exists()
-    run_command("train", [f"resume={folder}"] if started else [*RECIPE, *keys, f"run_dir={folder}"])
+    run_command("train", [f"resume={folder}"] if started else [*keys, f"run_dir={folder}"])
     metrics = read(folder / "metrics.json")
     if not is_finished(metrics):
         sys.exit(UNFINISHED)
@@ -87,12 +89,17 @@ def entry(folder: Path, test: Row) -> Row:
 
 
 def race(home: Path, keys: list[str]) -> list[Row]:
-    ours = train(home / "unet", *keys)
-    keys = [*keys, f"model={PEER}", *PEER_OPTIMISER]
-    if not (home / PEER / "config.yaml").exists():
-        keys += fitting_length(keys, ours["seconds"], len(ours["history"]))
-    train(home / PEER, *keys)
-    runs = home / "unet", home / PEER
+    def seeds(name: str, keys: list[str]) -> dict[Path, Row]:
+        folders = {home / name / f"seed_{seed}": seed for seed in range(SEEDS)}
+        return {each: train(each, *keys, f"seed={seed}") for each, seed in folders.items()}
+
+    ours = seeds("ours", [*PRETRAINED, *keys])
+    keys = [*FROM_SCRATCH, *keys, f"model={PEER}", *PEER_OPTIMISER]
+    if not (length := home / "peer_length.json").exists():
+        seconds = statistics.fmean(run["seconds"] for run in ours.values())
+        validations = max(len(run["history"]) for run in ours.values())
+        write_json(length, {"keys": fitting_length(keys, seconds, validations)})
+    runs = [*ours, *seeds(PEER, keys + read(length)["keys"])]
     return [entry(run, unpoolx.evaluate(run, boundary_f1=False, device="cpu")) for run in runs]
 
 
@@ -101,7 +108,7 @@ def folds(home: Path, keys: list[str]) -> list[Row]:
     runs = []
     for name, own in tables.items():
         run_command(
-            "compare", [*RECIPE, f"data.folds={FOLDS}", *keys, *own, f"run_dir={home / name}"]
+            "compare", [*FROM_SCRATCH, f"data.folds={FOLDS}", *keys, *own, f"run_dir={home / name}"]
         )
         if not (home / name / "comparison.json").exists():
             sys.exit(UNFINISHED)
@@ -117,7 +124,7 @@ def main() -> None:
     parser.add_argument("--busy", action="store_true", help="record that other work was running")
     arguments = parser.parse_intermixed_args()
     kind, keys, about = arguments.kind, arguments.keys, runner.setting()
-    data = compose("compare", prepare("compare", [*RECIPE, *keys])).data.name
+    data = compose("compare", prepare("compare", [*FROM_SCRATCH, *keys])).data.name
     home = arguments.run_dir or Path("runs", f"{kind}_{data}")
     rows = (race if kind == "race" else folds)(home, keys)
     about["keys"] = " ".join(key for key in keys if not key.startswith("data.root="))

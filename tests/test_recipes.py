@@ -24,9 +24,9 @@ from unpoolx.models.generator import Generated
 from unpoolx.zoo.rows import ROWS
 
 CONFIGS = Path(configs.__file__).parent
-FOR_ANY_DATA = ("small_set", "own_decoders_small_set")
+FOR_ANY_DATA = ("small_set", "own_small_set_pretrained", "own_decoders_small_set")
 FOR_ANY_NETWORK = (*FOR_ANY_DATA, "own_decoders_camvid_full", "own_table1_camvid")
-FOR_ANY_NETWORK += ("own_decoders_furniture",)
+FOR_ANY_NETWORK += ("own_decoders_furniture", "own_decoders_camvid_resnet18")
 TINY_RUN = [
     *("data.size=[16,24]", "data.train_images=4", "data.val_images=2", "data.test_images=2"),
     *("trainer.max_steps=1", "trainer.batch_size=2", "trainer.workers=0"),

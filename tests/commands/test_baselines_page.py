@@ -17,6 +17,7 @@ from unpoolx.comparison import costs
 PAGE = Path(__file__).parents[2] / "docs" / "baselines.md"
 SHORT = ["trainer.max_steps=1", "trainer.batch_size=2", "trainer.batch_norm_batches=1"]
 SHORT += ["trainer.device=cpu", "trainer.workers=0", "augment.crop=[32,32]", "model.width=0.0625"]
+OFFLINE = "model.pretrained=false"
 
 
 @pytest.fixture
@@ -41,15 +42,18 @@ def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch):
     make_folder("cracks")
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
     block = PAGE.read_text("utf-8").split("```")[1].removeprefix("sh\n").replace("\\\n", "")
-    more = {"train": SHORT, "compare": [*SHORT, "data.fold=2"]}
+    more = {"train": [*SHORT, OFFLINE], "compare": [*SHORT, "data.fold=2"]}
     for _, command, *keys in map(shlex.split, block.splitlines()):
         run_command(command, [*keys, *more.get(command, ())])
 
     def column(file, name):
         return [row[name] for row in csv.DictReader(Path(file).read_text("utf-8").splitlines())]
 
-    tested = json.loads(Path("runs/unet/splits.json").read_text())["test"]
+    tested = json.loads(Path("runs/mine/splits.json").read_text())["test"]
     assert column("scores.csv", "image") == tested and len(tested) == 2
+    assert {"case_dice", "hd95", "surface_dice"} <= json.loads(
+        Path("scores.json").read_text()
+    ).keys()
     assert column("runs/table/comparison.csv", "model") == ["unet", "segnet", "enet"]
     assert "on the test split" in Path("runs/table/comparison.tex").read_text("utf-8")
 
@@ -60,7 +64,7 @@ def test_the_recommended_command_runs_as_printed(make_folder, capsys, name):
     run_command("check-data", [f"data.root={name}", "data.val_fraction=0.3", "out=a.json"])
     (line,) = re.findall(r"unpoolx train (.*)", capsys.readouterr().out)
     assert name != "plain" or " data.root=plain " in line
-    run_command("train", [*shlex.split(line), *SHORT, "run_dir=run"])
+    run_command("train", [*shlex.split(line), *SHORT, OFFLINE, "run_dir=run"])
     assert len(json.loads(Path("run/splits.json").read_text())["val"]) == 3
     assert json.loads(Path("run/metrics.json").read_text())["monitor"] == "mean_dice"
 
@@ -74,6 +78,6 @@ def test_the_recommendation_keeps_a_users_config_and_fits_the_crop(make_folder, 
     run_command("check-data", ["--config-dir", "my configs", "data=mine"])
     (line,) = re.findall(r"unpoolx train (.*)", capsys.readouterr().out)
     short = [key for key in SHORT if not key.startswith("augment.crop")]
-    run_command("train", [*shlex.split(line), *short, "run_dir=run"])
+    run_command("train", [*shlex.split(line), *short, OFFLINE, "run_dir=run"])
     assert "images/wide.png" in json.loads(Path("run/splits.json").read_text())["train"]
     assert OmegaConf.load("run/config.yaml").augment.crop == [30, 128]

@@ -87,13 +87,14 @@ def _recommendation(size: tuple[int, ...]) -> str:
     crop = tuple(OmegaConf.create(recipe.read_text("utf-8")).augment.crop)
     if (fitting := tuple(map(min, crop, size))) != crop:  # or it would train on padding
         keys.append("augment.crop=[{},{}]".format(*fitting))
-    keys = ["experiment=small_set", f"data={runtime.choices['data']}", *keys]
+    keys = ["experiment=own_small_set_pretrained", f"data={runtime.choices['data']}", *keys]
     for source in runtime.config_sources:
         if source.provider == "command-line":  # in front, since Hydra takes no flag among keys
             keys = ["--config-dir", source.path, *keys]
     command = command_line("train", *keys)
     return (
         f"\nFor a set of this size, start with:\n  {command}\n"
+        "That needs timm, and downloads weights; experiment=own_small_set needs neither.\n"
         "If the images have an up and a down, add augment.rotate=15 augment.vertical_flip=false "
         "task.flips=horizontal."
     )
