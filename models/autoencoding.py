@@ -4,10 +4,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-MAX_CHANNELS = 64
-MAX_MAPS = 4096
-MAX_POOL = 16
-
 
 class Autoencoded(NamedTuple):
     """All that an autoencoder's losses need, from ``model(image, details=True)``."""

@@ -15,10 +15,9 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from unpoolx.checks import check_count, check_flag
+from unpoolx.checks import check_classes, check_count, check_flag
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
-from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import scaled
 from unpoolx.models.modes import evaluating
 from unpoolx.models.registry import Model

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from unpoolx import fusion, ops
 from unpoolx.checks import check_count
 from unpoolx.errors import UserError
-from unpoolx.models.arguments import wants_details
-from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
+from unpoolx.limits import MAX_CHANNELS, limit
+from unpoolx.models.autoencoding import Autoencoded
 from unpoolx.models.decoders import make_decoder, make_pool
+from unpoolx.models.inputs import wants_details
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
 
@@ -37,8 +38,8 @@ class ConvAutoencoder(Model):
     ) -> None:
         super().__init__()
         check_count("channels", channels, MAX_CHANNELS)
-        check_count("maps", maps, MAX_MAPS)
-        check_count("pool", pool, MAX_POOL)
+        check_count("maps", maps, limit("model.maps"))
+        check_count("pool", pool, limit("model.pool"))
         if num_classes != 0:
             raise UserError(
                 "conv_autoencoder has no classifier, so it takes no classes and cannot learn from "

@@ -18,10 +18,9 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from unpoolx import fusion
-from unpoolx.checks import check_count
+from unpoolx.checks import check_classes, check_count
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
-from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, caffe_norm, scaled
 from unpoolx.models.identity_start import (
     amplify_for_1x1_classifier,

@@ -12,9 +12,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from unpoolx import fusion, ops
+from unpoolx.checks import check_classes
 from unpoolx.fusion import OutputSize, Sequential
 from unpoolx.models import sizing
-from unpoolx.models.arguments import check_classes
 from unpoolx.models.blocks import ConvBlock, he_conv, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
 from unpoolx.models.decoders.base import needs_encoder

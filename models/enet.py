@@ -16,10 +16,9 @@ import torch
 from torch import Tensor, fx, nn
 
 from unpoolx import fusion, ops
-from unpoolx.checks import check_choice, check_flag
+from unpoolx.checks import check_bands, check_choice, check_classes, check_dropout, check_flag
 from unpoolx.fusion import AddShortcut, Residual, Sequential
 from unpoolx.models import sizing
-from unpoolx.models.arguments import check_bands, check_classes, check_dropout
 from unpoolx.models.blocks import norm_act, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
 from unpoolx.models.inputs import model_input

@@ -13,9 +13,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from unpoolx.checks import check_flag
+from unpoolx.checks import check_classes, check_dropout, check_flag
 from unpoolx.errors import UserError
-from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import PlainBlock, he_conv, scaled
 from unpoolx.models.decoders import Decoder, make_interpolator
 from unpoolx.models.preprocess import Preprocess

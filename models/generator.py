@@ -20,14 +20,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from unpoolx.checks import check_choice, check_count, check_flag
+from unpoolx.checks import check_choice, check_classes, check_count, check_flag
 from unpoolx.errors import UserError
 from unpoolx.fusion import UpConv
-from unpoolx.models.arguments import check_classes, wants_details
-from unpoolx.models.autoencoding import MAX_CHANNELS
+from unpoolx.limits import MAX_CHANNELS
 from unpoolx.models.blocks import scaled
 from unpoolx.models.decoders import Decoder, make_decoder
 from unpoolx.models.decoders.base import needs_encoder
+from unpoolx.models.inputs import wants_details
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
 

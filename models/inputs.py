@@ -1,4 +1,4 @@
-"""What happens to a batch before a model's first layer: its check, and its bands' normalisation."""
+"""What a model does with its inputs before its first layer, also when torch.fx traces it."""
 
 import torch
 from torch import Tensor, fx, nn
@@ -53,3 +53,17 @@ def _normalised(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     # The mean goes first: added to a scaled image, it would be quantised to int8 with it.
     deviation = (images - mean) * (STD / std)
     return torch.where(deviation.isnan(), 0, deviation) + MEAN
+
+
+def wants_details(details: bool) -> bool:
+    """`details`, except that a trace by torch.fx leaves them out unless told to, and says so."""
+    if not isinstance(details, fx.Proxy):
+        return details
+    _refuse_details(details)
+    return False
+
+
+@fx.wrap
+def _refuse_details(details: bool) -> None:
+    if details:
+        raise UserError('This trace has no details. Trace with concrete_args={"details": True}.')

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unpoolx.checks import check_choice
-from unpoolx.models.arguments import check_bands
+from unpoolx.checks import check_bands, check_choice
 from unpoolx.models.inputs import model_input
 
 

@@ -11,8 +11,7 @@ with BatchNorm, mirrored by a decoder that unpools with the encoder's switches. 
 from torch import Tensor, nn
 
 from unpoolx import fusion
-from unpoolx.checks import check_choice
-from unpoolx.models.arguments import check_classes, check_dropout
+from unpoolx.checks import check_choice, check_classes, check_dropout
 from unpoolx.models.blocks import he_conv, scaled
 from unpoolx.models.identity_start import start_decoder_as_identity, starts_as_identity
 from unpoolx.models.preprocess import Preprocess

@@ -15,8 +15,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from unpoolx import fusion
-from unpoolx.checks import check_choice, check_flag
-from unpoolx.models.arguments import check_classes
+from unpoolx.checks import check_choice, check_classes, check_flag
 from unpoolx.models.blocks import ConvBlock, Down, Up, he_conv, scaled
 from unpoolx.models.decoders import make_decoder, make_interpolator
 from unpoolx.models.preprocess import ColourResponseNorm, Preprocess

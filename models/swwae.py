@@ -25,14 +25,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unpoolx import ops
-from unpoolx.checks import check_amount, check_choice, check_count, check_flag
+from unpoolx.checks import (
+    check_amount,
+    check_choice,
+    check_classes,
+    check_count,
+    check_dropout,
+    check_flag,
+)
 from unpoolx.errors import UserError
 from unpoolx.fusion import Sequential
-from unpoolx.models.arguments import check_classes, check_dropout, wants_details
-from unpoolx.models.autoencoding import MAX_CHANNELS, MAX_MAPS, MAX_POOL, Autoencoded
+from unpoolx.limits import MAX_CHANNELS, limit
+from unpoolx.models.autoencoding import Autoencoded
 from unpoolx.models.blocks import he_conv
 from unpoolx.models.decoders import Decoder, make_decoder, make_pool
 from unpoolx.models.decoders.switch_skip import SwitchSkip
+from unpoolx.models.inputs import wants_details
 from unpoolx.models.registry import Model
 from unpoolx.registry import register
 
@@ -40,7 +48,6 @@ LABEL_GAIN = 5  # of the class probabilities, so that their decoder reaches the 
 OUTPUT_GAIN = 0.1
 TEMPERATURE = 0.5  # of those probabilities; sharper ones draw an image towards one class
 MAX_LAYERS = 64
-MAX_GRID = 32
 
 
 class SoftSwitch(ops.SoftUnpool, Decoder):
@@ -90,7 +97,7 @@ class SWWAE(Model):
         check_flag("reconstruct", reconstruct)
         check_flag("batch_norm", batch_norm)
         check_flag("decode_labels", decode_labels)
-        check_count("grid", grid, MAX_GRID)
+        check_count("grid", grid, limit("model.grid"))
         if decode_labels and not num_classes:
             raise UserError("model.decode_labels needs a classifier, and so task.labels above 0.")
         if num_classes != 0 or not reconstruct:
@@ -215,7 +222,7 @@ def _pool_sizes(maps: Sequence[Sequence[int]], pool: int | Sequence[int]) -> lis
         )
     for widths in maps:
         for width in widths:
-            check_count("Each width in maps", width, MAX_MAPS)
+            check_count("Each width in maps", width, limit("model.maps"))
     pools = list(pool) if isinstance(pool, list | tuple) else [pool] * len(maps)
     if len(pools) != len(maps):
         raise UserError(
@@ -223,5 +230,5 @@ def _pool_sizes(maps: Sequence[Sequence[int]], pool: int | Sequence[int]) -> lis
             "Give one size, or one for each stage."
         )
     for size in pools:
-        check_count("pool", size, MAX_POOL)
+        check_count("pool", size, limit("model.pool"))
     return pools  # type: ignore[return-value]

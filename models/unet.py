@@ -19,9 +19,8 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx import fusion
-from unpoolx.checks import check_choice
+from unpoolx.checks import check_choice, check_classes, check_dropout
 from unpoolx.fusion import Sequential
-from unpoolx.models.arguments import check_classes, check_dropout
 from unpoolx.models.blocks import ConvBlock, he_conv, scaled
 from unpoolx.models.decoders import make_decoder, make_pool
 from unpoolx.models.preprocess import Preprocess

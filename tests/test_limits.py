@@ -1,6 +1,8 @@
 """Every count and size in the configs has a limit, which is checked and is in the manual."""
 
 import functools
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,8 @@ from unpoolx.data.augment import Augmentation
 from unpoolx.engine import batches
 from unpoolx.engine.distributed import DistributedContext
 from unpoolx.errors import UserError
-from unpoolx.limits import LIMITS, check_limits
+from unpoolx.limits import LIMITS
+from unpoolx.settings import check_limits
 
 CONFIGS = Path(configs.__file__).parent
 # Numbers that decide neither time nor memory, by key or by section. Their ranges are checked where
@@ -171,3 +174,8 @@ def test_the_manual_has_the_same_table():
             command, key = (command, rest) if command in LIMITS else ("", key)
             listed.setdefault(command, {})[key] = int(most.replace(",", ""))
     assert listed == LIMITS
+
+
+def test_models_know_their_limits_without_omegaconf():
+    code = "import sys, unpoolx; unpoolx.models.names(); assert 'omegaconf' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,10 +1,10 @@
 """Checks of a user's plain values, for models, data sets, tasks and commands alike."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterable
+import math
+from collections.abc import Collection
 
 from unpoolx.errors import UserError, unknown_choice
-from unpoolx.limits import limit
+from unpoolx.limits import MAX_BANDS, MAX_CLASSES, MAX_SIDE, limit
 
 
 def check_whole(key: str, value: object, least: int, most: int | None = None) -> None:
@@ -23,6 +23,33 @@ def check_amount(key: str, value: object, most: float = 1e6) -> None:
         raise UserError(f"{key} must be a number from 0 to {most:g}, not {value!r}.")
 
 
+def check_number(
+    key: str,
+    value: object,
+    at_least: float = -math.inf,
+    above: float = -math.inf,
+    below: float = math.inf,
+) -> None:
+    """Refuse a value that is not a number within the bounds. None, for "unset", passes."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float) and value >= at_least and above < value < below
+    ):
+        bounds = {"at least": at_least, "above": above, "below": below}
+        wanted = " and ".join(f"{word} {n:g}" for word, n in bounds.items() if math.isfinite(n))
+        raise UserError(f"{key} must be a number {wanted}, not {value!r}.")
+
+
+def check_size(key: str, size: object) -> None:
+    if size is not None and not (
+        isinstance(size, list | tuple)
+        and len(size) == 2
+        and all(type(side) is int and 0 < side <= MAX_SIDE for side in size)
+    ):
+        raise UserError(f"{key} must be [height,width], each from 1 to {MAX_SIDE}, not {size!r}.")
+
+
 def check_flag(key: str, value: object) -> None:
     if not isinstance(value, bool):
         raise UserError(f"{key} must be true or false, not {value!r}.")
@@ -33,10 +60,14 @@ def check_choice(key: str, value: object, choices: Collection[str]) -> None:
         raise unknown_choice(key, value, choices)
 
 
-def check_keywords(
-    kind: str, given: Iterable[str], function: Callable[..., object], skip: int = 0
-) -> None:
-    """Refuse a name that `function` does not take after its first `skip` arguments."""
-    names = list(inspect.signature(function).parameters)[skip:]
-    for name in given:
-        check_choice(kind, name, names)
+def check_classes(num_classes: object) -> None:
+    check_count("num_classes", num_classes, MAX_CLASSES)
+
+
+def check_bands(in_channels: object) -> None:
+    check_count("in_channels", in_channels, MAX_BANDS)
+
+
+def check_dropout(dropout: object) -> None:
+    if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
+        raise UserError(f"dropout is the share dropped, at least 0 and below 1, not {dropout!r}.")

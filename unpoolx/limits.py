@@ -3,16 +3,10 @@
 A test fails for a numeric key that is neither here nor declared to need no limit.
 """
 
-import math
-from collections.abc import Iterator
-from importlib import resources
-from typing import Any
-
-from omegaconf import DictConfig, OmegaConf
-
-from unpoolx.errors import UserError
-
 MAX_SIDE = 16_384
+MAX_CLASSES = 65_536
+MAX_BANDS = 1024
+MAX_CHANNELS = 64  # of the images that an autoencoder or the generator draws
 
 # By command; "" is for all that have the key. "a x b" is a product, in which [H,W] counts as H x W.
 # Elsewhere a limit holds for each number of a list. Lower limits are checked where a key is used.
@@ -77,53 +71,3 @@ LIMITS: dict[str, dict[str, int]] = {
 
 def limit(key: str, command: str = "") -> int:
     return LIMITS[command][key]
-
-
-def check_limits(config: DictConfig | dict[str, Any], command: str = "") -> None:
-    """Refuse a count or size above its limit, in the config or in any of its first stages."""
-    stages = {"": config if isinstance(config, DictConfig) else OmegaConf.create(config)}
-    while True:
-        for keys, most in (LIMITS[""] | LIMITS.get(command, {})).items():
-            _check(stages, keys.split(" x "), most)
-        prefix, stage = list(stages.items())[-1]
-        if not isinstance(earlier := _select(stage, "first_stage"), DictConfig):
-            return
-        stages[f"{prefix}first_stage."] = earlier
-
-
-def _check(stages: dict[str, DictConfig], keys: list[str], most: int) -> None:
-    found = dict(_find(stages, key) for key in keys)
-    numbers = [number for value in found.values() for number in _numbers(value)]
-    size = math.prod(numbers) if len(keys) > 1 else max(numbers, default=0)
-    if size > most and _is_ours(stages, keys[0]):
-        given = " x ".join(str(value) for value in found.values())
-        raise UserError(f"{' x '.join(found)} is {given}, above the limit of {most:,}. Lower it.")
-
-
-def _find(stages: dict[str, DictConfig], key: str) -> tuple[str, Any]:
-    """The full name and the value of the innermost stage's key, which it may inherit."""
-    for prefix, stage in reversed(stages.items()):
-        if (value := _select(stage, key)) is not None:
-            return prefix + key, value
-    return key, None
-
-
-def _select(config: DictConfig, key: str) -> Any:
-    return OmegaConf.select(config, key, throw_on_resolution_failure=False)
-
-
-def _numbers(value: Any) -> Iterator[float]:
-    if isinstance(value, int | float):
-        yield value
-    elif OmegaConf.is_list(value):
-        for each in value:
-            yield from _numbers(each)
-
-
-def _is_ours(stages: dict[str, DictConfig], key: str) -> bool:
-    """A user's own model or data set may mean anything by `width` or `size`."""
-    group = key.partition(".")[0]
-    if group not in ("model", "data"):
-        return True
-    name = _find(stages, f"{group}.name")[1]
-    return (resources.files("unpoolx.configs") / group / f"{name}.yaml").is_file()

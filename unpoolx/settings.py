@@ -1,16 +1,17 @@
-"""Checks that turn a section of the config into a typed object, or name the key that is wrong."""
+"""Checks of a config as a whole: the types of a section's keys, and the limits of all."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from importlib import resources
 from typing import Any, TypeVar, cast
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unpoolx.checks import check_choice
 from unpoolx.errors import UserError
-from unpoolx.limits import MAX_SIDE
+from unpoolx.limits import LIMITS
 
 Settings = TypeVar("Settings")
 
@@ -30,28 +31,51 @@ def parse(kind: type[Settings], section: str, values: Mapping[str, Any]) -> Sett
     return cast(Settings, OmegaConf.to_object(typed))
 
 
-def require(
-    key: str,
-    value: object,
-    at_least: float = -math.inf,
-    above: float = -math.inf,
-    below: float = math.inf,
-) -> None:
-    """Refuse a value that is not a number within the bounds. None, for "unset", passes."""
-    if value is None:
-        return
-    if isinstance(value, bool) or not (
-        isinstance(value, int | float) and value >= at_least and above < value < below
-    ):
-        bounds = {"at least": at_least, "above": above, "below": below}
-        wanted = " and ".join(f"{word} {n:g}" for word, n in bounds.items() if math.isfinite(n))
-        raise UserError(f"{key} must be a number {wanted}, not {value!r}.")
+def check_limits(config: DictConfig | dict[str, Any], command: str = "") -> None:
+    """Refuse a count or size above its limit, in the config or in any of its first stages."""
+    stages = {"": config if isinstance(config, DictConfig) else OmegaConf.create(config)}
+    while True:
+        for keys, most in (LIMITS[""] | LIMITS.get(command, {})).items():
+            _check(stages, keys.split(" x "), most)
+        prefix, stage = list(stages.items())[-1]
+        if not isinstance(earlier := _select(stage, "first_stage"), DictConfig):
+            return
+        stages[f"{prefix}first_stage."] = earlier
 
 
-def require_size(key: str, size: object) -> None:
-    if size is not None and not (
-        isinstance(size, list | tuple)
-        and len(size) == 2
-        and all(type(side) is int and 0 < side <= MAX_SIDE for side in size)
-    ):
-        raise UserError(f"{key} must be [height,width], each from 1 to {MAX_SIDE}, not {size!r}.")
+def _check(stages: dict[str, DictConfig], keys: list[str], most: int) -> None:
+    found = dict(_find(stages, key) for key in keys)
+    numbers = [number for value in found.values() for number in _numbers(value)]
+    size = math.prod(numbers) if len(keys) > 1 else max(numbers, default=0)
+    if size > most and _is_ours(stages, keys[0]):
+        given = " x ".join(str(value) for value in found.values())
+        raise UserError(f"{' x '.join(found)} is {given}, above the limit of {most:,}. Lower it.")
+
+
+def _find(stages: dict[str, DictConfig], key: str) -> tuple[str, Any]:
+    """The full name and the value of the innermost stage's key, which it may inherit."""
+    for prefix, stage in reversed(stages.items()):
+        if (value := _select(stage, key)) is not None:
+            return prefix + key, value
+    return key, None
+
+
+def _select(config: DictConfig, key: str) -> Any:
+    return OmegaConf.select(config, key, throw_on_resolution_failure=False)
+
+
+def _numbers(value: Any) -> Iterator[float]:
+    if isinstance(value, int | float):
+        yield value
+    elif OmegaConf.is_list(value):
+        for each in value:
+            yield from _numbers(each)
+
+
+def _is_ours(stages: dict[str, DictConfig], key: str) -> bool:
+    """A user's own model or data set may mean anything by `width` or `size`."""
+    group = key.partition(".")[0]
+    if group not in ("model", "data"):
+        return True
+    name = _find(stages, f"{group}.name")[1]
+    return (resources.files("unpoolx.configs") / group / f"{name}.yaml").is_file()

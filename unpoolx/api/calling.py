@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from unpoolx.api.config import adapt, as_overrides, compose, quote
 from unpoolx.api.failures import explain
 from unpoolx.errors import UserError
-from unpoolx.limits import check_limits
+from unpoolx.settings import check_limits
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from unpoolx.api.config import typed_keys
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
 from unpoolx.checkpoints.held_out import history_of, leave_out_trained
-from unpoolx.checks import check_amount, check_choice, check_flag
+from unpoolx.checks import check_amount, check_choice, check_count, check_flag
 from unpoolx.data.class_names import require_same_classes
 from unpoolx.data.roots import absolute
 from unpoolx.data.source import SegmentationSource, Source
@@ -22,6 +22,7 @@ from unpoolx.engine.distributed import join_world
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.errors import UserError
 from unpoolx.files import Author
+from unpoolx.limits import limit
 from unpoolx.models.registry import Model
 from unpoolx.prediction.given_masks import ENCODINGS, GivenMasks
 from unpoolx.tasks.task import Scores, Task
@@ -90,8 +91,7 @@ def _check(keys: Config) -> None:
             "Say what to score: checkpoint=FILE, such as a run folder's best.pt; or "
             "predictions=FOLDER with data=."
         )
-    if not isinstance(keys["batch_size"], int) or keys["batch_size"] < 1:
-        raise UserError(f"batch_size must be a whole number above 0, not {keys['batch_size']!r}.")
+    check_count("batch_size", keys["batch_size"], limit("batch_size", "eval"))
     for key in ("boundary_f1", "distances"):
         check_flag(key, keys[key])
     check_amount("tolerance", keys["tolerance"])

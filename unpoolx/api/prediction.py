@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from unpoolx.api.calling import library_call
-from unpoolx.checks import check_amount, check_choice, check_flag, check_whole
+from unpoolx.checks import check_amount, check_choice, check_flag, check_size, check_whole
 from unpoolx.data.pairs import first_of
 from unpoolx.data.roots import absolute
 from unpoolx.engine import ensemble
-from unpoolx.engine.build import MAX_SEED, Config, resolved
+from unpoolx.engine.build import Config, require_seed, resolved
 from unpoolx.engine.distributed import choose_device
 from unpoolx.engine.ensemble import Checkpoints
 from unpoolx.errors import UserError
@@ -27,7 +27,6 @@ from unpoolx.prediction.palette import mask_palette
 from unpoolx.prediction.progress import progress
 from unpoolx.prediction.reading import Reader
 from unpoolx.prediction.renderer import MAIN, Renderer
-from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS, Tiling
 
 CLASSES = "predicted_classes.json"
@@ -128,11 +127,11 @@ def _check(options: Config) -> None:
         check_flag(key, options[key])
     check_amount("opacity", options["opacity"], 1)
     check_choice("flips", options["flips"], ("auto", *FLIPS))
-    check_whole("seed", options["seed"], 0, MAX_SEED - 1)
+    require_seed(options["seed"])
     if options["samples"] != "auto":
         check_whole("samples, unless it is auto,", options["samples"], 0, MAX_SAMPLES)
     if options["size"] != "auto":
-        require_size("size, unless it is auto or null,", options["size"])
+        check_size("size, unless it is auto or null,", options["size"])
 
 
 def _inputs(given: str, renderer: Renderer, in_memory: bool = False) -> Inputs:

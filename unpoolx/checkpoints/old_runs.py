@@ -1,13 +1,11 @@
 """What run folders and comparisons of earlier releases lack, so that they can go on."""
 
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from unpoolx import registry, tasks
 from unpoolx.checkpoints import checkpoint
-from unpoolx.checks import check_choice
 from unpoolx.data.augment import Augmentation
 from unpoolx.engine.build import Config
 from unpoolx.engine.interpolation import map_text
@@ -18,10 +16,9 @@ from unpoolx.engine.settings import TrainerSettings
 
 def defaults(config: Config) -> Config:
     """By dotted key, the value in code: what a run has for a key that came after its release."""
-    check_choice("task", config["task"]["name"], tasks.NAMES)
     parts = {kind: registry.lookup(kind, config[kind]["name"]) for kind in ("model", "data")}
     parts |= {"trainer": TrainerSettings, "optim": OptimiserSettings, "schedule": Schedule}
-    parts["task"] = importlib.import_module(f"unpoolx.tasks.{config['task']['name']}").TASK
+    parts["task"] = tasks.lookup(config["task"]["name"])
     parts["augment"] = parts["task.augment"] = Augmentation
     found = {
         key: registry.plain_defaults(registry.keywords_of(each)) for key, each in parts.items()

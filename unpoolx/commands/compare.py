@@ -17,7 +17,7 @@ from unpoolx.comparison.plan import distinct, make_plan, name_of
 from unpoolx.comparison.running import compare
 from unpoolx.engine.build import resolved
 from unpoolx.errors import UserError
-from unpoolx.limits import check_limits
+from unpoolx.settings import check_limits
 
 DEMO_WIDTH = 0.25
 

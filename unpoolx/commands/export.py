@@ -5,14 +5,13 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx.checkpoints import checkpoint
-from unpoolx.checks import check_choice, check_count, check_flag
+from unpoolx.checks import check_choice, check_count, check_flag, check_size
 from unpoolx.data.roots import absolute
 from unpoolx.engine.build import Config, resolved
 from unpoolx.errors import UserError
 from unpoolx.export.export import AUTHOR, export
 from unpoolx.export.wrapper import Shape
 from unpoolx.limits import limit
-from unpoolx.settings import require_size
 from unpoolx.tasks.tiles import FLIPS
 
 
@@ -41,7 +40,7 @@ def _check(options: Config) -> tuple[Path, Shape]:
     if options["runtime"] != "onnxruntime" and out.suffix.lower() != ".onnx":
         raise UserError("runtime is for ONNX. Name a .onnx file, or leave out runtime=.")
     size, batch = options["size"], options["batch_size"]
-    require_size("size", size)
+    check_size("size", size)
     if batch is not None:
         check_count("batch_size", batch, limit("batch_size", "export"))
     return out, Shape(batch, size and tuple(size))

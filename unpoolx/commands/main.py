@@ -18,7 +18,7 @@ from unpoolx.api.failures import explain
 from unpoolx.commands.overrides import prepare
 from unpoolx.engine.allocator import bound_plan_caches, import_for_good, keep_heap_pages
 from unpoolx.errors import unknown_choice
-from unpoolx.limits import check_limits
+from unpoolx.settings import check_limits
 
 COMMANDS = {
     "train": "train a model, or resume a run",

@@ -11,14 +11,13 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
-from unpoolx.checks import check_flag, check_whole
+from unpoolx.checks import check_flag, check_number, check_whole
 from unpoolx.data.roots import absolute
 from unpoolx.engine.build import Config, resolved
 from unpoolx.errors import UserError, unknown_choice
 from unpoolx.files import Author
 from unpoolx.limits import limit
 from unpoolx.models.generator import TRANSFORM
-from unpoolx.settings import require
 from unpoolx.tasks.tiles import to_bytes
 
 AUTHOR = Author("render")
@@ -83,7 +82,7 @@ def _check(options: Config, turning: bool) -> None:
     if options["elevation"] != "auto":
         numbers["elevation"] = (options["elevation"], -360, 360)
     for key, (value, above, below) in numbers.items():
-        require(key, "null" if value is None else value, above=above, below=below)
+        check_number(key, "null" if value is None else value, above=above, below=below)
     check_whole("frames", options["frames"], 2, limit("frames", "render"))
     check_flag("transparent", options["transparent"])
     if turning and options["transparent"]:

@@ -9,13 +9,12 @@ import torchvision.transforms.v2.functional as TF
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
-from unpoolx.checks import check_amount, check_choice
+from unpoolx.checks import check_amount, check_choice, check_number, check_size
 from unpoolx.data.images import resized
 from unpoolx.data.source import VOID
 from unpoolx.data.windows import PADDINGS, pad_to, rotated
 from unpoolx.errors import UserError
 from unpoolx.limits import MAX_SIDE, limit
-from unpoolx.settings import require, require_size
 
 MAX_ZOOM = limit("augment.scale")
 ZOOM_STEPS = 9  # that stand for the whole range in checks
@@ -57,7 +56,7 @@ class Augmentation:
     padding: str = "auto"
 
     def __post_init__(self) -> None:
-        require_size("augment.crop", self.crop)
+        check_size("augment.crop", self.crop)
         if self.scale is not None and not (
             len(self.scale) == 2 and 0 < self.scale[0] <= self.scale[1] <= MAX_ZOOM
         ):
@@ -66,7 +65,7 @@ class Augmentation:
                 f"not {self.scale}."
             )
         for name in ("brightness", "contrast", "saturation", "gamma"):
-            require(f"augment.{name}", getattr(self, name), at_least=0)
+            check_number(f"augment.{name}", getattr(self, name), at_least=0)
         check_amount("augment.rotate", self.rotate, limit("augment.rotate"))
         check_amount("augment.foreground", self.foreground, 1)
         check_choice("augment.padding", self.padding, PADDINGS)

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from unpoolx.checks import check_choice
+from unpoolx.checks import check_choice, check_number
 from unpoolx.engine.batch_norm import BatchNorm
 from unpoolx.engine.soap import Soap
 from unpoolx.errors import UserError
-from unpoolx.settings import require
 
 KINDS = ("weight", "bias", "norm_scale", "norm_shift", "slope")
 Norm = BatchNorm | nn.GroupNorm | nn.InstanceNorm2d | nn.LayerNorm | nn.RMSNorm
@@ -32,9 +31,9 @@ class OptimiserSettings:
     def __post_init__(self) -> None:
         check_choice("optim.name", self.name, ("adam", "adamw", "sgd", "soap"))
         for name in ("lr", "weight_decay", "bias_lr_factor", "encoder_lr_factor", "eps"):
-            require(f"optim.{name}", getattr(self, name), at_least=0)
+            check_number(f"optim.{name}", getattr(self, name), at_least=0)
         for name in ("momentum", "dampening"):
-            require(f"optim.{name}", getattr(self, name), at_least=0, below=1)
+            check_number(f"optim.{name}", getattr(self, name), at_least=0, below=1)
         if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"optim.betas must be two numbers in [0, 1), not {self.betas}.")
         for kind in self.no_decay:

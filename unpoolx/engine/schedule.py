@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from unpoolx.checks import check_choice
+from unpoolx.checks import check_choice, check_number
 from unpoolx.errors import UserError
-from unpoolx.settings import require
 
 
 @dataclass
@@ -19,15 +18,17 @@ class Schedule:
 
     def __post_init__(self) -> None:
         check_choice("schedule.name", self.name, ("constant", "cosine", "poly", "step"))
-        require("schedule.warmup", self.warmup, at_least=0, below=1)
-        require("schedule.power", self.power, at_least=0)
+        check_number("schedule.warmup", self.warmup, at_least=0, below=1)
+        check_number("schedule.power", self.power, at_least=0)
         if not isinstance(self.factor, list):
             self.factor = [self.factor] * len(self.milestones)
         if len(self.factor) != len(self.milestones):
             raise UserError("schedule.factor must be one number, or one for each milestone.")
         for milestone, factor in zip(self.milestones, self.factor, strict=True):
-            require("A schedule milestone, as a share of the run,", milestone, above=0, below=1)
-            require("schedule.factor", factor, above=0)
+            check_number(
+                "A schedule milestone, as a share of the run,", milestone, above=0, below=1
+            )
+            check_number("schedule.factor", factor, above=0)
 
     def __call__(self, step: int, steps: int) -> float:
         """The share of the full rate for `step`, which counts from 0."""

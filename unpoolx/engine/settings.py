@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from unpoolx.checks import check_choice
+from unpoolx.checks import check_choice, check_number
 from unpoolx.engine.distributed import suits_channels_last
 from unpoolx.engine.early_stopping import EarlyStopping
 from unpoolx.errors import UserError
-from unpoolx.limits import check_limits
-from unpoolx.settings import require
+from unpoolx.settings import check_limits
 
 
 @dataclass
@@ -39,13 +38,13 @@ class TrainerSettings:
 
     def __post_init__(self) -> None:
         check_limits({"trainer": vars(self)})
-        require("trainer.ema", self.ema, above=0, below=1)
-        require("trainer.min_loss_drop", self.min_loss_drop, above=0, below=1)
+        check_number("trainer.ema", self.ema, above=0, below=1)
+        check_number("trainer.min_loss_drop", self.min_loss_drop, above=0, below=1)
         if self.min_loss_drop is not None and self.patience is None:
             raise UserError("trainer.min_loss_drop needs trainer.patience, such as 2 validations.")
         for name, value in vars(self).items():
             if not isinstance(value, str | bool | tuple | list):
-                require(f"trainer.{name}", value, above=0)
+                check_number(f"trainer.{name}", value, above=0)
         if self.max_steps is None and self.max_epochs is None:
             raise UserError(
                 "Set trainer.max_steps or trainer.max_epochs: the schedule needs an end."

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unpoolx import registry
-from unpoolx.checks import check_choice, check_count
+from unpoolx.checks import check_choice, check_count, check_number
 from unpoolx.data.augment import Augmentation, resize
 from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
@@ -26,12 +26,9 @@ from unpoolx.models.adapter import heads
 from unpoolx.models.bounds import bounded, bounds_of
 from unpoolx.models.modes import evaluating
 from unpoolx.models.normalise import BandStatistics, black_and_white
-from unpoolx.settings import parse, require
+from unpoolx.settings import parse
 from unpoolx.tasks.class_weights import class_weights
-from unpoolx.tasks.confusion import (
-    FOREGROUND_DICE,
-    OVERALL,
-)
+from unpoolx.tasks.confusion import FOREGROUND_DICE, OVERALL
 from unpoolx.tasks.erasure import erased_classes
 from unpoolx.tasks.losses import Choice, Loss, loss_terms
 from unpoolx.tasks.rehearsal import blaming, require_logits, some_sizes
@@ -65,7 +62,7 @@ class Segmentation(SegmentationScoring):
         flips: str = "none",
     ) -> None:
         super().__init__(source, size, monitor, boundary_f1, samples, tile, flips)
-        require("task.enet_constant", enet_constant, above=1)
+        check_number("task.enet_constant", enet_constant, above=1)
         check_choice("task.loss_mean", loss_mean, ("pixels", "weights", "images"))
         check_count("task.label_stride", label_stride)
         check_count("task.crop_size", crop_size)

@@ -6,13 +6,12 @@ import torch
 import torchvision.transforms.v2.functional as TF
 from torch import Tensor, nn
 
-from unpoolx.checks import check_choice, check_count, check_flag, check_whole
+from unpoolx.checks import check_choice, check_count, check_flag, check_size, check_whole
 from unpoolx.data.formats.bands import as_floats, shown
 from unpoolx.data.images import resized
 from unpoolx.data.source import SegmentationSource
 from unpoolx.models.bounds import bounded
 from unpoolx.models.registry import Model
-from unpoolx.settings import require_size
 from unpoolx.tasks.boundary import LowerBound, boundary_f1
 from unpoolx.tasks.confusion import (
     MEANS,
@@ -45,7 +44,7 @@ class SegmentationScoring(Task):
         flips: str,
     ) -> None:
         super().__init__(source)
-        require_size("task.size", size)
+        check_size("task.size", size)
         if not str(monitor).startswith(tuple(f"{key}/" for key in MEANS)):
             check_choice("task.monitor", monitor, (*OVERALL, *(f"{key}/CLASS" for key in MEANS)))
         check_choice("task.flips", flips, FLIPS)
