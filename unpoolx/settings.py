@@ -1,4 +1,4 @@
-"""Checks of a config as a whole: the types of a section's keys, and the limits of all."""
+"""A config as a whole: its dotted keys, their types and their limits."""
 
 import dataclasses
 import math
@@ -29,6 +29,17 @@ def parse(kind: type[Settings], section: str, values: Mapping[str, Any]) -> Sett
             reason = str(error).splitlines()[0]
             raise UserError(f"{section}.{key} cannot be {value!r}: {reason}.") from error
     return cast(Settings, OmegaConf.to_object(typed))
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each plain value, with its dotted key."""
+    for key, value in section.items():
+        if OmegaConf.is_config(value):
+            value = OmegaConf.to_container(value, resolve=True)
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def check_limits(config: DictConfig | dict[str, Any], command: str = "") -> None:

@@ -23,6 +23,7 @@ from unpoolx.engine import run_folder
 from unpoolx.engine.interpolation import escape, map_text
 from unpoolx.errors import UserError
 from unpoolx.recipe_names import SHORT_FORMS, aliases
+from unpoolx.settings import flatten
 
 PART_GROUPS = ("model", "decoder", "data")
 BUILT_IN_DATA = {"reconstruction": "digits", "generation": "toy_chairs"}
@@ -180,7 +181,7 @@ def adapt(command: str, overrides: list[str]) -> list[str]:
 def as_overrides(keys: Mapping[str, Any]) -> list[str]:
     """Python's keyword arguments in Hydra's syntax."""
     overrides = []
-    for key, value in _flatten(keys):
+    for key, value in flatten(keys):
         root, _, rest = key.partition(".")
         if root in groups() and rest == "name":
             key = root
@@ -189,16 +190,6 @@ def as_overrides(keys: Mapping[str, Any]) -> list[str]:
         is_option = key in groups() and isinstance(value, str) and re.fullmatch(r"[\w-]+", value)
         overrides.append(f"{key}={value if is_option else _literal(key, value)}")
     return overrides
-
-
-def _flatten(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in keys.items():
-        if OmegaConf.is_config(value):
-            value = OmegaConf.to_container(value, resolve=True)
-        if not isinstance(value, Mapping):
-            yield f"{prefix}{key}", value
-        else:
-            yield from _flatten(value, f"{prefix}{key}.")
 
 
 def _literal(key: str, value: Any) -> str:

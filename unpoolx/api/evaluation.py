@@ -9,8 +9,7 @@ from omegaconf import DictConfig
 from unpoolx import data, tasks
 from unpoolx.api.calling import library_call
 from unpoolx.api.config import typed_keys
-from unpoolx.checkpoints import checkpoint
-from unpoolx.checkpoints.checkpoint import Checkpoint
+from unpoolx.checkpoints.checkpoint import Checkpoint, reopen_data
 from unpoolx.checkpoints.held_out import history_of, leave_out_trained
 from unpoolx.checks import check_amount, check_choice, check_count, check_flag
 from unpoolx.data.class_names import require_same_classes
@@ -139,13 +138,8 @@ def _open_data(saved: Checkpoint | None, chosen: Config, typed: set[str]) -> Sou
     """The checkpoint's data set as it was opened for training, or another with its classes."""
     if saved is None:
         return data.create(chosen["name"], **arguments(chosen))
-    trained_on = saved["data"]
-    name, given = chosen.get("name", trained_on["name"]), arguments(chosen)
-    if name == trained_on["name"]:
-        changes = {key: value for key, value in given.items() if f"data.{key}" in typed}
-        given = trained_on["arguments"] | changes
-    source = data.create(name, **given)
-    if isinstance(source, SegmentationSource) and source.bands is not None:
-        source.bands = checkpoint.bands_of(saved)  # read its files as the model takes them
-    require_same_classes(trained_on["class_names"], trained_on["name"], source.class_names, name)
+    trained_on, source = saved["data"], reopen_data(saved, chosen, typed)
+    require_same_classes(
+        trained_on["class_names"], trained_on["name"], source.class_names, source.name
+    )
     return source

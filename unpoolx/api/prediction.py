@@ -18,13 +18,12 @@ from unpoolx.engine.distributed import choose_device
 from unpoolx.engine.ensemble import Checkpoints
 from unpoolx.errors import UserError
 from unpoolx.files import WriteError
-from unpoolx.messages import log, stderr_log
+from unpoolx.messages import log, progress, stderr_log
 from unpoolx.models.bayesian_segnet import MAX_SAMPLES, MonteCarlo
 from unpoolx.prediction import media, outputs
 from unpoolx.prediction.inference import Predictor
 from unpoolx.prediction.inputs import STILL_SUFFIXES, VIDEO_SUFFIXES, Inputs, find_images, suffix_of
 from unpoolx.prediction.palette import mask_palette
-from unpoolx.prediction.progress import progress
 from unpoolx.prediction.reading import Reader
 from unpoolx.prediction.renderer import MAIN, Renderer
 from unpoolx.tasks.tiles import FLIPS, Tiling

@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unpoolx import models, weights
+from unpoolx import data, models, weights
 from unpoolx.checkpoints.held_out import TRAINED_ON, history_of, stored_history, with_training_on
 from unpoolx.checkpoints.migrations import to_format_2
 from unpoolx.data.formats.bands import Bands
-from unpoolx.data.source import Source
+from unpoolx.data.source import SegmentationSource, Source
 from unpoolx.errors import UserError
 from unpoolx.files import Opener, replacing
 from unpoolx.models.registry import Model
@@ -25,7 +25,7 @@ from unpoolx.recipe_names import weights_name
 
 FORMAT = "unpoolx"
 FORMAT_VERSION = 2
-TERMS = "terms_of_use"
+TERMS = "terms_of_use"  # the attribute in which a model carries them on to its own checkpoints
 
 Checkpoint = dict[str, Any]
 
@@ -49,14 +49,11 @@ def describe(model: Model, task: dict[str, Any], source: Source) -> Checkpoint:
     } | ({"terms": vars(model)[TERMS]} if TERMS in vars(model) else {})
 
 
-def terms_of(checkpoint: Checkpoint) -> dict[str, str]:
-    """The attribute in which a model carries its weights' terms on to its own checkpoints."""
-    return {TERMS: checkpoint["terms"]} if "terms" in checkpoint else {}
-
-
 def inherit(model: nn.Module, checkpoint: Checkpoint) -> None:
     """What goes with the weights: their terms, and what they were trained on."""
-    vars(model).update(terms_of(checkpoint), **{TRAINED_ON: stored_history(checkpoint)})
+    vars(model)[TRAINED_ON] = stored_history(checkpoint)
+    if "terms" in checkpoint:
+        vars(model)[TERMS] = checkpoint["terms"]
 
 
 def bands_of(checkpoint: Checkpoint) -> Bands | None:
@@ -176,6 +173,17 @@ def build_model(checkpoint: Checkpoint) -> Model:
     model.class_names = list(checkpoint["data"].get("class_names", ()))
     inherit(model, checkpoint)
     return model.float().eval()
+
+
+def reopen_data(checkpoint: Checkpoint, chosen: dict[str, Any], typed: set[str]) -> Source:
+    """The set that a config has `chosen`, or else the checkpoint's, with the keys `typed` anew."""
+    own, given = checkpoint["data"], dict(chosen)
+    if (name := given.pop("name", own["name"])) == own["name"]:
+        given = own["arguments"] | {key: given[key] for key in given if f"data.{key}" in typed}
+    source = data.create(name, **given)
+    if isinstance(source, SegmentationSource) and source.bands is not None:
+        source.bands = bands_of(checkpoint)  # read its files as the model takes them
+    return source
 
 
 def load(checkpoint: str | Path) -> Model:

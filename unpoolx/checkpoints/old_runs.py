@@ -1,8 +1,6 @@
 """What run folders and comparisons of earlier releases lack, so that they can go on."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from unpoolx import registry, tasks
 from unpoolx.checkpoints import checkpoint
@@ -12,6 +10,7 @@ from unpoolx.engine.interpolation import map_text
 from unpoolx.engine.optimiser import OptimiserSettings
 from unpoolx.engine.schedule import Schedule
 from unpoolx.engine.settings import TrainerSettings
+from unpoolx.settings import flatten
 
 
 def defaults(config: Config) -> Config:
@@ -24,14 +23,6 @@ def defaults(config: Config) -> Config:
         key: registry.plain_defaults(registry.keywords_of(each)) for key, each in parts.items()
     }
     return dict(flatten(map_text(str, found)))  # tuples become lists
-
-
-def flatten(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in section.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def earlier_data(home: Path, section: Config, fold: int | None) -> Config | None:

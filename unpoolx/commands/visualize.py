@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from unpoolx import data, models
+from unpoolx import models
 from unpoolx.api.config import typed_keys
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
@@ -20,7 +20,8 @@ from unpoolx.commands.overrides import job_overrides
 from unpoolx.data.formats.bands import Bands, as_floats, read_as
 from unpoolx.data.images import IMAGE_SUFFIXES
 from unpoolx.data.source import SegmentationSource
-from unpoolx.engine.build import Config, arguments, resolved
+from unpoolx.engine.batches import spread_evenly
+from unpoolx.engine.build import Config, resolved
 from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import Author
@@ -49,10 +50,10 @@ def run(config: DictConfig) -> None:
     _check_channels(plain["channels"], projector.channels)
 
     bands = checkpoint.bands_of(saved) if saved else None
-    readers = _files(plain["input"], out, bands) if plain["input"] else _split(plain, saved, bands)
+    readers = _files(plain["input"], out, bands) if plain["input"] else _split(plain, saved)
     AUTHOR.require_replaceable(out)
-    count = min(len(readers), config.max_images)
-    readers = [readers[k * len(readers) // count] for k in range(count)]
+    readers = spread_evenly(readers, config.max_images)
+    count = len(readers)
     size = saved["task"]["arguments"].get("size") if saved else None
 
     def image(index: int) -> Tensor:
@@ -116,22 +117,13 @@ def _files(name: str, out: Path, bands: Bands | None) -> list[Reader]:
     return [functools.partial(read_as, file, 0, bands) for file in files]
 
 
-def _split(config: Config, saved: Checkpoint | None, bands: Bands | None) -> list[Reader]:
+def _split(config: Config, saved: Checkpoint | None) -> list[Reader]:
     """The images of the chosen data set, or else of the checkpoint's, or else the built-in one."""
-    own: Config = saved["data"] if saved else {"name": "scenes", "arguments": {}}
-    name, given = config["data"].get("name", own["name"]), arguments(config["data"])
-    if name == own["name"]:
-        typed = {
-            key: value
-            for key, value in given.items()
-            if f"data.{key}" in typed_keys(job_overrides())
-        }
-        given = own["arguments"] | typed
-    source = data.create(name, **given)
+    own = saved or {"data": {"name": "scenes", "arguments": {}}}
+    source = checkpoint.reopen_data(own, config["data"], typed_keys(job_overrides()))
+    name = source.name
     if not isinstance(source, SegmentationSource):
         raise UserError(f"data={name} is no segmentation set. Choose one, or give input=FOLDER.")
-    if source.bands is not None:
-        source.bands = bands  # read its files as the model takes them
     split = source.split(str(config["split"]))
     if not len(split):
         raise UserError(f"The {config['split']} split of {name} is empty. Choose another split=.")

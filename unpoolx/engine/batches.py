@@ -12,13 +12,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ from torch.utils.data import DataLoader, Dataset
 from unpoolx.engine.distributed import DistributedContext, machine_memory, suits_channels_last
 from unpoolx.errors import UserError
 from unpoolx.tasks.task import Task, Tensors
+
+Item = TypeVar("Item")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -181,6 +183,12 @@ class EvaluationBatches(Batches):
         samples = [self.task.evaluation_sample(self.split, index) for index in range(start, stop)]
         runs = itertools.groupby(samples, lambda sample: [part.shape for part in sample.values()])
         return [self.task.collate(list(run)) for _, run in runs]
+
+
+def spread_evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """From all over `items`, as neighbours are often alike."""
+    count = min(len(items), most)
+    return [items[k * len(items) // count] for k in range(count)]
 
 
 def to_device(batch: Tensors, device: torch.device, channels_last: bool) -> Tensors:

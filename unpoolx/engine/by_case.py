@@ -7,11 +7,9 @@ import torch
 from torch import nn
 
 from unpoolx.data.source import VOID
-from unpoolx.engine.batches import to_device
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.precision import full_float32
-from unpoolx.engine.progress import progress_bar
 from unpoolx.errors import UserError
+from unpoolx.messages import progress_bar
 from unpoolx.tasks import cases
 from unpoolx.tasks.segmentation import Segmentation
 from unpoolx.tasks.task import Scores, Tensors
@@ -36,7 +34,7 @@ def add_distances(evaluator: Evaluator, scores: Scores, model: nn.Module, tolera
         name = images.origin(found[spacings.index(None)][0]).image
         raise UserError(f"{name} states no spacing and other files do, so units would be mixed.")
     own, results = range(len(found))[world.rank :: world.size], {}
-    with progress_bar("distances", len(own), "case", world) as bar:
+    with progress_bar("distances", len(own), "case", world.is_main) as bar:
         for k in own:
             truth, prediction = _masks(evaluator, model, split, found[k])
             spacing = (spacings[k] or (1.0, 1.0, 1.0))[-truth.ndim :]
@@ -47,8 +45,6 @@ def add_distances(evaluator: Evaluator, scores: Scores, model: nn.Module, tolera
     scores |= {"tolerance": tolerance, "distance_unit": "spacing" if all(spacings) else "pixels"}
 
 
-@torch.no_grad()
-@full_float32()
 def _masks(evaluator: Evaluator, model: nn.Module, split: str, case: list[int]) -> np.ndarray:
     """The truth and the prediction. Pages between those of the split are void."""
     task = cast(Segmentation, evaluator.task)
@@ -56,8 +52,8 @@ def _masks(evaluator: Evaluator, model: nn.Module, split: str, case: list[int]) 
     pages = {}
     for index, origin in zip(case, origins, strict=True):
         batch = task.collate([task.evaluation_sample(split, index)])
-        placed = to_device(batch, evaluator.world.device, evaluator.channels_last)
-        pages[origin.page or 0] = torch.cat([batch["mask"], task.predict(model, placed)[0].cpu()])
+        prediction, _ = evaluator.run(task.predict, model, batch)
+        pages[origin.page or 0] = torch.cat([batch["mask"], prediction.cpu()])
     first, *others = pages.values()
     if any(page.shape != first.shape for page in others):
         raise UserError(f"The pages of {origins[0].image} differ in size, so it is no volume.")

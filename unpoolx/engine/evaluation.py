@@ -15,13 +15,19 @@ from unpoolx.checkpoints.held_out import (
     leave_out_trained,
     with_training_on,
 )
-from unpoolx.engine.batches import EvaluationBatches, RandomStream, derive_seed, to_device
+from unpoolx.engine.batches import (
+    EvaluationBatches,
+    RandomStream,
+    derive_seed,
+    spread_evenly,
+    to_device,
+)
 from unpoolx.engine.build import place
-from unpoolx.engine.distributed import DistributedContext, keep_safe_layout
+from unpoolx.engine.distributed import DistributedContext, Result, keep_safe_layout
 from unpoolx.engine.precision import full_float32
-from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.errors import UserError
+from unpoolx.messages import progress_bar
 from unpoolx.tasks.task import EACH, Scores, Task, Tensors
 
 MAX_BATCH_BYTES = 128 << 20
@@ -74,7 +80,7 @@ class Evaluator:
         loader = EvaluationBatches(self.task, split, starts, batch_size).load(self.workers)
         state: Tensors = {}
         samples: dict[int, Tensors] = {}
-        with closing(loader), progress_bar(split, len(starts), "batch", self.world) as bar:
+        with closing(loader), progress_bar(split, len(starts), "batch", self.world.is_main) as bar:
             for start, batches in zip(starts, loader, strict=True):
                 if interrupted():
                     break
@@ -111,23 +117,30 @@ class Evaluator:
         sample_bytes = sum(part.nbytes for part in first.values())
         return max(1, min(self.batch_size, MAX_BATCH_BYTES // sample_bytes))
 
-    def score_checkpoint(self, path: Path, split: str) -> Scores:
+    def load(self, path: Path) -> nn.Module:
         model = checkpoint.load(path)
         place(model, self.world, self.channels_last)
-        return self.score(model, split)
+        return model
+
+    def score_checkpoint(self, path: Path, split: str) -> Scores:
+        return self.score(self.load(path), split)
 
     @torch.no_grad()
     @full_float32()
+    def run(
+        self, work: Callable[[nn.Module, Tensors], Result], model: nn.Module, batch: Tensors
+    ) -> Result:
+        """One of the task's methods, on the device and in the precision that scores have."""
+        return work(model.eval(), self._place(batch))
+
     def pictures(self, model: nn.Module, split: str) -> Tensors:
         count = max(4, min(self.batch_size, 8))
-        return self.task.pictures(model.eval(), self.showcase(split, count))
+        return self.run(self.task.pictures, model, self.showcase(split, count))
 
     def showcase(self, split: str, count: int) -> Tensors:
-        """A batch of samples from all over the split; neighbours are often alike."""
-        size = self.size(split)
-        count = min(size, count)
+        """A batch of samples from all over the split."""
+        indices = spread_evenly(range(self.size(split)), count)
         torch.manual_seed(derive_seed(0, RandomStream.EVALUATION))
-        indices = (k * size // count for k in range(count))
         samples = [self.task.excerpt(self.task.evaluation_sample(split, k)) for k in indices]
         alike = [
             sample

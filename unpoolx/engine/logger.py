@@ -1,6 +1,5 @@
 """How far a run has come, and its record in TensorBoard and metrics.json."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,9 +31,6 @@ class Progress:
     def has_stalled(self, rule: EarlyStopping) -> bool:
         return self.best is not None and rule.is_due(self.history, self.best["step"])
 
-    def plain(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
 
 def curve_values(scores: Scores) -> dict[str, float]:
     return {name: value for name, value in scores.items() if isinstance(value, float)}
@@ -45,21 +41,19 @@ def is_finished(metrics: dict[str, Any]) -> bool:
     return metrics["step"] >= metrics["max_steps"] or metrics.get("stopped_early", False)
 
 
+@dataclass
 class Logger:
     """Writes on the main rank only, and makes no file before it has something to log."""
 
-    def __init__(
-        self,
-        folder: Path,
-        progress: Progress,
-        steps: int,
-        monitor: str,
-        is_main: bool,
-        stopping: EarlyStopping,
-    ) -> None:
-        self.folder, self.progress, self.is_main = folder, progress, is_main
-        self.first_step, self.steps, self.monitor = progress.step + 1, steps, monitor
-        self.stopping = stopping
+    folder: Path
+    progress: Progress
+    steps: int
+    monitor: str
+    is_main: bool
+    stopping: EarlyStopping
+
+    def __post_init__(self) -> None:
+        self.first_step = self.progress.step + 1
 
     @functools.cached_property
     def board(self) -> EventLog | None:

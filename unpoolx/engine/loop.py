@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -19,14 +20,13 @@ from unpoolx.engine.evaluation import Abandoned, Evaluator
 from unpoolx.engine.freezing import freeze
 from unpoolx.engine.logger import Logger, Progress, curve_values
 from unpoolx.engine.optimiser import Optimiser, OptimiserSettings
-from unpoolx.engine.progress import progress_bar
 from unpoolx.engine.run_folder import BEST, LAST
 from unpoolx.engine.schedule import Schedule
 from unpoolx.engine.settings import TrainerSettings
 from unpoolx.engine.stopping import Stop
 from unpoolx.engine.train_step import TrainStep
 from unpoolx.errors import UserError
-from unpoolx.messages import log
+from unpoolx.messages import log, progress_bar
 from unpoolx.models.registry import Model
 from unpoolx.settings import parse
 from unpoolx.tasks.task import Scores, Task, Tensors
@@ -118,7 +118,7 @@ class Trainer:
         loader = self._batches(remaining, progress.samples, settings.accumulate).load(
             self.workers, pin=self.world.device.type == "cuda"
         )
-        bar = progress_bar("train", self.steps, "step", self.world, progress.step, delay=0)
+        bar = progress_bar("train", self.steps, "step", self.world.is_main, progress.step, delay=0)
         self._first_step = progress.step + 1
         self._started = time.monotonic() - progress.seconds
         with stop.catching_signals(), closing(loader), bar:
@@ -262,7 +262,7 @@ class Trainer:
         self.progress.seconds = time.monotonic() - self._started
         training = {
             "config": self.config,
-            "progress": self.progress.plain(),
+            "progress": asdict(self.progress),
             "optimiser": self.optimiser.state(),
             "scaler": self.train_step.scaler.state_dict(),
         }

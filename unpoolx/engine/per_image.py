@@ -10,9 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.data.source import VOID, SegmentationSource
-from unpoolx.engine.batches import to_device
 from unpoolx.engine.evaluation import Evaluator
-from unpoolx.engine.precision import full_float32
 from unpoolx.files import Author
 from unpoolx.tasks.confusion import FOREGROUND_DICE, OVERALL, by_class, count_scores
 from unpoolx.tasks.pictures import MAX_TILE_SIDE, colourise
@@ -69,13 +67,10 @@ def _row(name: str, sample: Tensors, source: SegmentationSource) -> Scores:
     return row | by_class(scores)
 
 
-@torch.no_grad()
-@full_float32()
 def _tiles(evaluator: Evaluator, model: nn.Module, split: str, index: int) -> dict[str, Tensor]:
     task = cast(Segmentation, evaluator.task)
     batch = task.collate([task.excerpt(task.evaluation_sample(split, index))])
-    placed = to_device(batch, evaluator.world.device, evaluator.channels_last)
-    prediction, truth = task.predict(model, placed)[0].cpu(), batch["mask"]
+    prediction, truth = evaluator.run(task.predict, model, batch)[0].cpu(), batch["mask"]
     tiles = task.references(batch)
     tiles["prediction"] = colourise(prediction, task.source.class_colours)
     wrong = ((prediction != truth) & (truth != VOID))[:, None]

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from unpoolx.checkpoints.old_runs import defaults, flatten
+from unpoolx.checkpoints.old_runs import defaults
 from unpoolx.data.roots import is_location
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
 from unpoolx.recipe_names import weights_name
+from unpoolx.settings import flatten
 
 # Keys, or whole sections, that say what the run is. The data may move, but not change.
 FIXED = ("model", "decoder", "data", "task.name", "task.monitor", "optim.name")

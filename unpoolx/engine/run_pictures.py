@@ -4,9 +4,7 @@ import json
 import warnings
 from pathlib import Path
 
-from unpoolx.checkpoints import checkpoint
 from unpoolx.data.images import to_pil_image
-from unpoolx.engine.build import place
 from unpoolx.engine.evaluation import Evaluator
 from unpoolx.engine.run_folder import BEST, METRICS
 from unpoolx.files import Author
@@ -21,9 +19,7 @@ def require_room(folder: Path) -> None:
 
 def write(folder: Path, evaluator: Evaluator) -> None:
     _write_curves(folder)
-    model = checkpoint.load(folder / BEST)
-    place(model, evaluator.world, evaluator.channels_last)
-    sheet, *_ = evaluator.pictures(model, "val").values()
+    sheet, *_ = evaluator.pictures(evaluator.load(folder / BEST), "val").values()
     with AUTHOR.replacing(folder / SHEET) as file:
         to_pil_image(sheet).save(file, "PNG")
 

@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -16,6 +15,7 @@ from unpoolx.checks import check_choice
 from unpoolx.data.formats.bands import is_rgb
 from unpoolx.data.images import resized
 from unpoolx.data.source import MaskedImages
+from unpoolx.engine.batches import spread_evenly
 from unpoolx.engine.build import Config
 from unpoolx.errors import UserError
 from unpoolx.export import program
@@ -31,7 +31,6 @@ from unpoolx.prediction.outputs import without_predictions
 from unpoolx.prediction.reading import Reader
 
 Batch = Mapping[str, Tensor]
-Item = TypeVar("Item")
 
 AUTHOR = Author("export")
 LEAST_AGREEMENT = 0.95  # in float32. Rounding costs far less, so below this the graph is wrong.
@@ -151,7 +150,7 @@ def _images(
         reader = Reader(saved)
         readers = [
             functools.partial(reader.image, file, page)
-            for file in _spread(files, options["max_images"])
+            for file in spread_evenly(files, options["max_images"])
             for page in range(reader.count_pages(file))
         ]
     elif options["int8"]:
@@ -159,12 +158,7 @@ def _images(
         readers = [functools.partial(split.image, index) for index in range(len(split))]
     else:
         return []
-    return _spread(readers, options["max_images"])
-
-
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    count = min(len(items), most)
-    return [items[k * len(items) // count] for k in range(count)]
+    return spread_evenly(readers, options["max_images"])
 
 
 def _training_split(saved: Checkpoint, changes: Config) -> MaskedImages:

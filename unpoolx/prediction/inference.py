@@ -46,22 +46,19 @@ class Predictor:
 
     @torch.no_grad()
     @full_float32()
-    def segment_tile(self, image: Tensor) -> Tensor:
-        """As `segment`, for what one of `tiles` sees, which must not be cut again."""
-        if self.size is not None:
-            return self.segment(image)
-        return self._tiled.segment_whole(self._tiled.batch(image), image.shape[1:])[0].cpu()
+    def segment(self, image: Tensor, is_tile: bool = False) -> Tensor:
+        """A plane of class indices and, if the model samples, one of uncertainty.
 
-    @torch.no_grad()
-    @full_float32()
-    def segment(self, image: Tensor) -> Tensor:
-        """A plane of class indices and, if the model samples, one of uncertainty."""
+        `is_tile` is for what one of `tiles` sees, which must not be cut again.
+        """
+        if is_tile and self.size is None:
+            return self._tiled.segment_whole(self._tiled.batch(image), image.shape[1:])[0].cpu()
         return self._tiled.segment(self._seen(image), image.shape[1:]).cpu()
 
     @torch.no_grad()
     @full_float32()
     def with_probabilities(self, image: Tensor, is_tile: bool = False) -> tuple[Tensor, Tensor]:
-        """The planes of `segment` or of `segment_tile`, and a plane of floats for each class."""
+        """The planes of `segment`, and a plane of floats for each class."""
         whole = is_tile and self.size is None
         planes, probabilities = self._tiled.with_probabilities(
             self._seen(image), image.shape[1:], whole

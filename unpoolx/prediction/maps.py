@@ -23,9 +23,9 @@ from unpoolx.data.images import MAX_PIXELS, naming_faults, to_pil_image
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.files import write_error
+from unpoolx.messages import progress
 from unpoolx.prediction.outputs import SIGNATURE
 from unpoolx.prediction.overlay import with_palette
-from unpoolx.prediction.progress import progress
 from unpoolx.prediction.renderer import MAIN, OVERLAYS, PROBABILITIES, UNCERTAINTY
 from unpoolx.prediction.writer import Targets, Writer
 from unpoolx.tasks.tiles import Tile
@@ -110,7 +110,7 @@ class Map(Writer):
                 bands[PROBABILITIES] = probabilities[:, rows, columns].numpy().copy()
                 bands[PROBABILITIES][:, ~known] = np.nan
             elif known.any():
-                planes[:] = predictor.segment_tile(image)[:, rows, columns].numpy()
+                planes[:] = predictor.segment(image, is_tile=True)[:, rows, columns].numpy()
             bands[MAIN] = np.where(known, planes[:1], VOID)
             bands[UNCERTAINTY] = np.where(known, np.minimum(planes[1:], VOID - 1), VOID)
             if overlays:

@@ -13,9 +13,9 @@ from torch import Tensor
 from unpoolx.data.formats.nifti import open_volume
 from unpoolx.data.formats.rasters import describe
 from unpoolx.files import Author
+from unpoolx.messages import progress
 from unpoolx.prediction.inputs import suffix_of
 from unpoolx.prediction.outputs import SIGNATURE
-from unpoolx.prediction.progress import progress
 from unpoolx.prediction.renderer import MAIN, OVERLAYS
 from unpoolx.prediction.writer import Sink, Writer
 

@@ -18,10 +18,9 @@ from unpoolx.data.formats.page import Page, upright
 from unpoolx.data.images import MAX_PIXELS
 from unpoolx.errors import UserError
 from unpoolx.files import Author
-from unpoolx.messages import log
+from unpoolx.messages import log, progress
 from unpoolx.prediction import containers
 from unpoolx.prediction.outputs import SIGNATURE, frame_path, frames_in, write_png
-from unpoolx.prediction.progress import progress
 from unpoolx.prediction.renderer import MAIN, OVERLAYS, UNCERTAINTY
 from unpoolx.prediction.writer import Sink, Targets, Writer
 

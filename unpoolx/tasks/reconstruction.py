@@ -1,6 +1,7 @@
 """Reconstruct an image, and with labels classify it too: the task of the autoencoders."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,7 @@ def root_errors(estimate: Tensor, target: Tensor) -> Tensor:
 INPUT_LOSSES = {"mse": squared_errors, "rmse": root_errors}
 
 
+@dataclass(eq=False)
 class Reconstruction(Task):
     """The loss is label + `input_weight` x input + `intermediate_weight` x intermediate.
 
@@ -39,36 +41,28 @@ class Reconstruction(Task):
 
     higher_is_better = False
     source: ImageSource
+    labels: int | str = 0
+    label_seed: int = 0
+    input_loss: str = "mse"
+    input_weight: float = 1.0
+    intermediate_weight: float = 0.0
+    top_factor: float = 1.0
+    warmup_steps: int = 0
 
-    def __init__(
-        self,
-        source: ImageSource,
-        labels: int | str = 0,
-        label_seed: int = 0,
-        input_loss: str = "mse",
-        input_weight: float = 1.0,
-        intermediate_weight: float = 0.0,
-        top_factor: float = 1.0,
-        warmup_steps: int = 0,
-    ) -> None:
-        super().__init__(source)
-        if labels != "all":
-            check_whole("task.labels, unless it is 'all',", labels, 0, limit("task.labels"))
-        check_whole("task.label_seed", label_seed, 0, 2**32 - 1)
-        check_choice("task.input_loss", input_loss, INPUT_LOSSES)
-        check_amount("task.input_weight", input_weight)
-        check_amount("task.intermediate_weight", intermediate_weight)
-        check_amount("task.top_factor", top_factor)
-        check_whole("task.warmup_steps", warmup_steps, 0, limit("task.warmup_steps"))
-        if not input_weight and (intermediate_weight or not labels):
+    def __post_init__(self) -> None:
+        if self.labels != "all":
+            check_whole("task.labels, unless it is 'all',", self.labels, 0, limit("task.labels"))
+        check_whole("task.label_seed", self.label_seed, 0, 2**32 - 1)
+        check_choice("task.input_loss", self.input_loss, INPUT_LOSSES)
+        for key in ("input_weight", "intermediate_weight", "top_factor"):
+            check_amount(f"task.{key}", getattr(self, key))
+        check_whole("task.warmup_steps", self.warmup_steps, 0)
+        if not self.input_weight and (self.intermediate_weight or not self.labels):
             raise UserError(
                 "task.input_weight=0 leaves the reconstruction untrained. Raise it or, to learn "
                 "from labels alone, give task.labels and set task.intermediate_weight=0 too."
             )
-        self.labels, self.label_seed, self.input_loss = labels, label_seed, input_loss
-        self.input_weight, self.intermediate_weight = input_weight, intermediate_weight
-        self.top_factor, self.warmup_steps = top_factor, warmup_steps
-        self.monitor = "error_rate" if labels else input_loss
+        self.monitor = "error_rate" if self.labels else self.input_loss
 
     def model_arguments(self) -> dict[str, Any]:
         # Parts that no loss reaches are left out, rather than kept untrained.

@@ -1,5 +1,6 @@
 """The part of segmentation that needs no training data: predictions, scores and pictures."""
 
+from dataclasses import dataclass
 from typing import cast
 
 import torch
@@ -29,33 +30,29 @@ from unpoolx.tasks.tiles import FLIPS, MIN_TILE, TiledModel, Tiling
 MAX_LISTED_SIZES = 3
 
 
+@dataclass(eq=False)
 class SegmentationScoring(Task):
     higher_is_better = True
     source: SegmentationSource
+    size: list[int] | None
+    monitor: str
+    boundary_f1: bool
+    samples: int | None
+    tile: int
+    flips: str
 
-    def __init__(
-        self,
-        source: SegmentationSource,
-        size: list[int] | None,
-        monitor: str,
-        boundary_f1: bool,
-        samples: int | None,
-        tile: int,
-        flips: str,
-    ) -> None:
-        super().__init__(source)
-        check_size("task.size", size)
-        if not str(monitor).startswith(tuple(f"{key}/" for key in MEANS)):
-            check_choice("task.monitor", monitor, (*OVERALL, *(f"{key}/CLASS" for key in MEANS)))
-        check_choice("task.flips", flips, FLIPS)
-        check_flag("task.boundary_f1", boundary_f1)
-        check_whole("task.tile", tile, MIN_TILE)
-        if samples not in (None, 0):
-            check_count("task.samples", samples)
-        self.size, self.monitor, self.samples, self.flips = size, monitor, samples, flips
-        self.scores_boundaries = boundary_f1
-        self.tiling = Tiling(tile, tile // 8)
-        self.num_classes = len(source.class_names)
+    def __post_init__(self) -> None:
+        check_size("task.size", self.size)
+        if not str(self.monitor).startswith(tuple(f"{key}/" for key in MEANS)):
+            monitors = (*OVERALL, *(f"{key}/CLASS" for key in MEANS))
+            check_choice("task.monitor", self.monitor, monitors)
+        check_choice("task.flips", self.flips, FLIPS)
+        check_flag("task.boundary_f1", self.boundary_f1)
+        check_whole("task.tile", self.tile, MIN_TILE)
+        if self.samples not in (None, 0):
+            check_count("task.samples", self.samples)
+        self.tiling = Tiling(self.tile, self.tile // 8)
+        self.num_classes = len(self.source.class_names)
         self.bounds: Tensor | None = None
 
     def evaluation_sample(self, split: str, index: int) -> Tensors:
@@ -90,7 +87,7 @@ class SegmentationScoring(Task):
             pairs = zip(truth, prediction, strict=True)
             counts = [class_counts(confusion_matrix(*pair, self.num_classes)) for pair in pairs]
             state[f"{EACH}counts"] = torch.stack(counts)
-        if self.scores_boundaries:
+        if self.boundary_f1:
             pairs = zip(truth.cpu(), prediction.cpu(), strict=True)
             each = [boundary_f1(*pair, self.num_classes) for pair in pairs]
             found = [score for score in each if score is not None]
