@@ -7,7 +7,7 @@ a value below the one and a value above the other become.
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from unpoolx.errors import UserError
 
@@ -32,25 +32,3 @@ def bounded(images: Tensor, bounds: Tensor | None) -> Tensor:
         return images
     low, high, below, above = bounds
     return torch.where(images < low, below, torch.where(images > high, above, images))
-
-
-def bound_input(model: nn.Module, statistics: dict[str, Any]) -> None:
-    """Make `model` bound what it is called with, before it normalises that."""
-    if (bounds := bounds_of(statistics)) is not None:
-        model.register_buffer("band_bounds", bounds, persistent=False)
-        model.register_forward_pre_hook(_before_forward, prepend=True, with_kwargs=True)
-
-
-def _before_forward(model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    bounds = model.get_buffer("band_bounds")
-
-    def bound(images: Tensor) -> Tensor:
-        fits = (
-            images.is_floating_point() and images.dim() == 4 and images.shape[1] == len(bounds[0])
-        )
-        return bounded(images, bounds) if fits else images  # normalising converts or refuses those
-
-    if args:
-        return (bound(args[0]), *args[1:]), kwargs
-    name = next(iter(kwargs))
-    return args, kwargs | {name: bound(kwargs[name])}

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from unpoolx.errors import UserError
+from unpoolx.models.bounds import bounded
 
 MEAN, STD = 0.5, 0.25  # of a normalised band
 LUMA = (0.299, 0.587, 0.114)  # ITU-R 601
@@ -21,7 +22,8 @@ def normalised(model: nn.Module, images: Tensor) -> Tensor:
     """A batch as `model.forward` gets it. NaN stands for no data, and becomes the band's mean."""
     if not hasattr(model, "band_mean"):
         return images
-    return _normalised(images, model.get_buffer("band_mean"), model.get_buffer("band_std"))
+    bounds = getattr(model, "band_bounds", None)  # which an earlier release's pickle lacks
+    return _normalised(images, model.get_buffer("band_mean"), model.get_buffer("band_std"), bounds)
 
 
 @fx.wrap
@@ -40,8 +42,10 @@ def _checked(images: Tensor) -> Tensor:
 
 
 @fx.wrap
-def _normalised(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+def _normalised(images: Tensor, mean: Tensor, std: Tensor, bounds: Tensor | None) -> Tensor:
     _checked(images)
+    if bounds is not None and images.shape[1] == bounds.shape[1]:
+        images = bounded(images, bounds)
     if (images.shape[1], len(mean)) == (3, 1):
         red, green, blue = images.split(1, dim=1)
         images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue

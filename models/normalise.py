@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from unpoolx.errors import UserError
+from unpoolx.models.bounds import bounds_of
 from unpoolx.models.inputs import MEAN, STD, normalised
 from unpoolx.models.preprocess import ColourResponseNorm, Preprocess
 
@@ -37,13 +38,14 @@ def black_and_white(statistics: BandStatistics) -> tuple[Tensor, Tensor]:
 
 
 def normalise_input(model: nn.Module, statistics: BandStatistics, channels: int) -> None:
-    """Make `model` normalise what it is called with. One band may feed all its `channels`.
+    """Make `model` bound and normalise its input. One band may feed all its `channels`.
 
     It is a hook, so that it serves any model, also a user's, and changes no state-dict key.
     """
     for name, key in ("band_mean", "mean"), ("band_std", "std"):
         values = torch.tensor(statistics[key], dtype=torch.float32).expand(channels)
         model.register_buffer(name, values.reshape(-1, 1, 1).clone(), persistent=False)
+    model.register_buffer("band_bounds", bounds_of(statistics), persistent=False)
     model.register_forward_pre_hook(_before_forward, with_kwargs=True)
     # That layer peaks at 72% of white and then falls, so a bright band would pass for a darker one.
     for name, layer in list(model.named_modules()):

@@ -10,7 +10,6 @@ from torch import nn
 from unpoolx import registry
 from unpoolx.errors import UserError
 from unpoolx.models.adapter import Adapter, adapt
-from unpoolx.models.bounds import bound_input
 from unpoolx.models.decoders import Decoder
 from unpoolx.models.normalise import BandStatistics, count_bands, normalise_input
 from unpoolx.models.pretrained import VGGWeights
@@ -75,7 +74,6 @@ def create(
         raise UserError(f"The model {name} must be an nn.Module, not a {type(model).__name__}.")
     if band_statistics is not None:
         normalise_input(model, band_statistics, arguments.get("in_channels", 3))
-        bound_input(model, band_statistics)
         arguments["band_statistics"] = band_statistics
     facts = {"name": name, "arguments": arguments | getattr(model, "resolved_arguments", {})}
     vars(model).update(facts, task=getattr(model, "task", Model.task))  # any nn.Module will do

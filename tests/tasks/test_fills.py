@@ -132,3 +132,11 @@ def test_bounds_must_fit_the_bands():
     statistics = {"mean": [0], "std": [1], "bounds": [[-1, 1], [-1, 1]], "stand_ins": [[0, 0]]}
     with pytest.raises(UserError, match="two numbers a band"):
         models.create("enet", band_statistics=statistics)
+
+
+def test_a_trace_replaces_fills_as_the_model_does():
+    statistics = {"mean": [0], "std": [1], "bounds": [[-9, 9]], "stand_ins": [[-2, 2]]}
+    model = models.create("segnet_basic", width=1 / 16, band_statistics=statistics).eval()
+    image = torch.randn(1, 1, 16, 16)
+    image[..., :4] = -9999
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(image), model(image))
