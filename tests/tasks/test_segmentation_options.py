@@ -32,7 +32,7 @@ def test_crops_are_the_training_samples_and_evaluation_keeps_whole_images():
     task = make_task(crops="objects", crop_size=20, augment={"crop": [16, 16]})
     task.source.class_names[0] = "Background"
     task.prepare_training()
-    assert task.training_size() == len(task.crops) > 2
+    assert task.training_size() == len(task.object_crops) > 2
     for index in range(task.training_size()):
         sample = task.training_sample(index, 0)
         assert sample["image"].shape == (3, 16, 16)

@@ -1,6 +1,7 @@
 """Semantic segmentation, a class for every pixel: its training samples and its loss."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,7 +18,7 @@ from unpoolx.data.formats.bands import as_floats, full_scale, is_rgb
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
 from unpoolx.data.sides import sided_classes
-from unpoolx.data.source import VOID, SegmentationSource
+from unpoolx.data.source import VOID
 from unpoolx.data.statistics import band_statistics
 from unpoolx.data.windows import pad_to
 from unpoolx.errors import UserError
@@ -39,44 +40,33 @@ HEAD_WEIGHTS = {"out": 1, "aux": 0.5}  # as in torchvision's reference training
 RECORDED_WITH_BLACK = ("camvid", "crackforest", "drosophila_vnc")  # each has images of one size
 
 
+@dataclass(eq=False)
 class Segmentation(SegmentationScoring):
     """The arguments are explained in ``configs/task/segmentation.yaml``."""
 
-    def __init__(
-        self,
-        source: SegmentationSource,
-        size: list[int] | None = None,
-        class_weights: str | list[float] | None = None,
-        enet_constant: float = 1.02,
-        loss_mean: str = "pixels",
-        monitor: str = "miou",
-        boundary_f1: bool = False,
-        augment: dict[str, Any] | None = None,
-        label_stride: int = 1,
-        crops: str | None = None,
-        crop_size: int = 250,
-        samples: int | None = None,
-        loss: Choice | list[Choice] = "cross_entropy",
-        tile: int = 1536,
-        loss_weights: list[float] | None = None,
-        flips: str = "none",
-    ) -> None:
-        super().__init__(source, size, monitor, boundary_f1, samples, tile, flips)
-        check_number("task.enet_constant", enet_constant, above=1)
-        check_choice("task.loss_mean", loss_mean, ("pixels", "weights", "images"))
-        check_count("task.label_stride", label_stride)
-        check_count("task.crop_size", crop_size)
-        if crops is not None:
-            check_choice("task.crops", crops, KINDS)
-        self.label_stride, self.loss_mean = label_stride, loss_mean
-        self.crop_kind, self.crop_size = crops, crop_size
-        self.crops: ObjectCrops | None = None
+    class_weights: str | list[float] | None = None
+    enet_constant: float = 1.02
+    loss_mean: str = "pixels"
+    augment: dict[str, Any] | None = None
+    label_stride: int = 1
+    crops: str | None = None
+    crop_size: int = 250
+    loss: Choice | list[Choice] = "cross_entropy"
+    loss_weights: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("task.enet_constant", self.enet_constant, above=1)
+        check_choice("task.loss_mean", self.loss_mean, ("pixels", "weights", "images"))
+        check_count("task.label_stride", self.label_stride)
+        check_count("task.crop_size", self.crop_size)
+        if self.crops is not None:
+            check_choice("task.crops", self.crops, KINDS)
+        self.object_crops: ObjectCrops | None = None
         self.levels: tuple[Tensor, Tensor] | None = None
-        self.weighting, self.enet_constant = class_weights, enet_constant
-        self.augment = parse(Augmentation, "augment", augment or {})
-        self.crops_at_random = self.augment.crop is not None
+        self.augmentation = parse(Augmentation, "augment", self.augment or {})
+        self.crops_at_random = self.augmentation.crop is not None
         self.weights = torch.ones(self.num_classes)
-        self.loss, self.loss_weights = loss, loss_weights
         self.terms = [Loss("cross_entropy", self.weights)]  # evaluation needs no user's loss
 
     def model_arguments(self) -> dict[str, Any]:
@@ -119,27 +109,29 @@ class Segmentation(SegmentationScoring):
             raise UserError(
                 "Every pixel of the validation masks is void, so no score could choose best.pt."
             )
-        if self.augment.padding == "auto" and self._pads_as_recorded():
-            self.augment.padding = "black"
+        if self.augmentation.padding == "auto" and self._pads_as_recorded():
+            self.augmentation.padding = "black"
         sided = sided_classes(self.source.class_names)
-        if sided and (self.augment.flip or self.augment.vertical_flip):
-            self.augment.flip = self.augment.vertical_flip = False
+        if sided and (self.augmentation.flip or self.augmentation.vertical_flip):
+            self.augmentation.flip = self.augmentation.vertical_flip = False
             log.info(f"No image is flipped, as that would confuse the classes {', '.join(sided)}.")
-        self.weights = class_weights(self.weighting, split, self.num_classes, self.enet_constant)
+        self.weights = class_weights(
+            self.class_weights, split, self.num_classes, self.enet_constant
+        )
         self.terms = loss_terms(self.loss, self.loss_weights, self.weights)
         if self._statistics:
             self.levels = black_and_white(self._statistics)
             self.bounds = bounds_of(self._statistics)
-        if self.crop_kind is not None:
+        if self.crops is not None:
             names = [name.strip("_").lower() for name in self.source.class_names]
             background = names.index("background") if "background" in names else None
-            self.crops = ObjectCrops(
-                split, self.crop_kind, self.crop_size, background, self.augment.padding
+            self.object_crops = ObjectCrops(
+                split, self.crops, self.crop_size, background, self.augmentation.padding
             )
 
     def _pads_as_recorded(self) -> bool:
         """The zoo's results were trained with black, which only lines the rim of some crops."""
-        if self.source.name not in RECORDED_WITH_BLACK or not (crop := self.augment.crop):
+        if self.source.name not in RECORDED_WITH_BLACK or not (crop := self.augmentation.crop):
             return False
         height, width = self.size or self.source.split("train").mask(0).shape
         return crop[0] <= height and crop[1] <= width
@@ -160,19 +152,21 @@ class Segmentation(SegmentationScoring):
             )
         keys = {
             "task.size": self.size,
-            "augment.scale": self.augment.scale,
+            "augment.scale": self.augmentation.scale,
             "task.label_stride": self.label_stride > 1 and self.label_stride,
         }
         cause = " with ".join(f"{key}={value}" for key, value in keys.items() if value)
-        if not cause and self.crops is None:
+        if not cause and self.object_crops is None:
             return
         split = self.source.split("train")
         shown = (census(split, self.num_classes).pixels > 0) & (self.weights > 0)
-        if self.crops is None:
-            erased = erased_classes(split, shown, self.size, self.augment, self.label_stride)
+        if self.object_crops is None:
+            erased = erased_classes(split, shown, self.size, self.augmentation, self.label_stride)
             fix = "Keep more of the masks' resolution (augment.crop=[H,W] saves memory instead)"
         else:
-            erased = [k for k, has in enumerate(shown.any(0)) if has and not self.crops.keeps(k)]
+            erased = [
+                k for k, has in enumerate(shown.any(0)) if has and not self.object_crops.keeps(k)
+            ]
             cause = f"task.crops=objects, which skips regions under {MIN_PIXELS} pixels,"
             fix = "Train on whole images with task.crops=null"
         if erased:
@@ -204,7 +198,7 @@ class Segmentation(SegmentationScoring):
                     return self.predict(model, batch)[0]
                 return self._logits(model, batch)["out"]
 
-        trained = [self.augment.crop or size for size in self._training_sizes()]
+        trained = [self.augmentation.crop or size for size in self._training_sizes()]
         validated = [self.size] if self.size else self._sizes("val")
         with evaluating(model):
             for use, sizes in {"validation": validated, "training": trained}.items():
@@ -218,16 +212,16 @@ class Segmentation(SegmentationScoring):
 
     def _training_sizes(self) -> list[list[int]]:
         """Those that images have before a random crop."""
-        one = self.size if self.crops is None else [self.crop_size] * 2
+        one = self.size if self.object_crops is None else [self.crop_size] * 2
         sizes = [one] if one else self._sizes("train")
-        return [zoomed for size in sizes for zoomed in self.augment.zoomed_sizes(size)]
+        return [zoomed for size in sizes for zoomed in self.augmentation.zoomed_sizes(size)]
 
     def training_size(self) -> int:
-        return len(self._scored if self.crops is None else self.crops)
+        return len(self._scored if self.object_crops is None else self.object_crops)
 
     def training_sample(self, index: int, step: int) -> Tensors:
-        if self.crops is not None:
-            image, mask = self.crops[index]
+        if self.object_crops is not None:
+            image, mask = self.object_crops[index]
         else:
             split, index = self.source.split("train"), self._scored[index]
             image, mask = split.image(index), split.mask(index)
@@ -238,13 +232,13 @@ class Segmentation(SegmentationScoring):
                     "The training image {} is {}x{}, but its mask is {}x{}. Give them one size, or "
                     "set task.size.".format(split.image_name(index), *image.shape[1:], *mask.shape)
                 )
-        image, mask = self.augment(bounded(image, self.bounds), mask, self.levels)
+        image, mask = self.augmentation(bounded(image, self.bounds), mask, self.levels)
         return {"image": image, "mask": mask}
 
     def collate(self, samples: list[Tensors]) -> Tensors:
         sizes = {sample["mask"].shape for sample in samples}
         if len(sizes) > 1:  # only in training: evaluation batches hold one size
-            size, padding = list(map(max, zip(*sizes, strict=True))), self.augment.padding
+            size, padding = list(map(max, zip(*sizes, strict=True))), self.augmentation.padding
             padded = (pad_to(each["image"], each["mask"], size, padding) for each in samples)
             samples = [{"image": image, "mask": mask} for image, mask in padded]
         return super().collate(samples)

@@ -34,12 +34,12 @@ MAX_LISTED_SIZES = 3
 class SegmentationScoring(Task):
     higher_is_better = True
     source: SegmentationSource
-    size: list[int] | None
-    monitor: str
-    boundary_f1: bool
-    samples: int | None
-    tile: int
-    flips: str
+    size: list[int] | None = None
+    monitor: str = "miou"
+    boundary_f1: bool = False
+    samples: int | None = None
+    tile: int = 1536
+    flips: str = "none"
 
     def __post_init__(self) -> None:
         check_size("task.size", self.size)
