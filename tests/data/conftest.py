@@ -2,9 +2,9 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
-from urllib.request import OpenerDirector
 
 import pytest
+from requests import Session
 
 
 class Server(ThreadingHTTPServer):
@@ -44,16 +44,15 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     """An empty download cache. A test that would fill it from beyond loopback fails instead."""
-    real_open = OpenerDirector.open
+    real_send = Session.send
 
-    def open_loopback(opener, request, *arguments, **options):
-        url = getattr(request, "full_url", request)
-        if urlsplit(url).hostname != "127.0.0.1":
-            pytest.fail(f"The test would download {url}")
-        return real_open(opener, request, *arguments, **options)
+    def send_to_loopback(session, request, **options):
+        if urlsplit(request.url).hostname != "127.0.0.1":
+            pytest.fail(f"The test would download {request.url}")
+        return real_send(session, request, **options)
 
     folder = tmp_path_factory.mktemp("home") / "cache"
-    monkeypatch.setattr(OpenerDirector, "open", open_loopback)
+    monkeypatch.setattr(Session, "send", send_to_loopback)
     monkeypatch.setenv("UNPOOLX_DATA", str(folder))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return folder

@@ -72,6 +72,17 @@ def test_downloads_once_with_progress(server, cache, capsys, name, pack):
 def test_other_files_are_kept_as_they_are(server, cache):
     fetch(Archive(server.offer("a.idx.gz", b"raw"), into="labels"))
     assert content_of(cache) == {"toys/labels/a.idx.gz": b"raw"}
+    (cache / "usual").touch()  # a cache may be shared between users
+    assert (cache / "toys/labels/a.idx.gz").stat().st_mode == (cache / "usual").stat().st_mode
+
+
+def test_downloads_go_through_the_proxy(server, cache, closed_port_url, monkeypatch):
+    server.files[closed_port_url] = (content := zipped(FILES)), len(content)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
+    for variable in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+    fetch(Archive(closed_port_url))
+    assert content_of(cache) == COMPLETE
 
 
 def test_an_empty_folder_in_the_cache_is_filled(server, cache):

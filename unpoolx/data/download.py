@@ -1,11 +1,10 @@
 """Downloads public data sets into the user's cache. A set's folder is complete or absent."""
 
 import hashlib
-import http.client
 import os
 import shutil
+import ssl
 import tarfile
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +21,8 @@ from unpoolx.messages import stderr_log
 
 CACHE_VARIABLE = "UNPOOLX_DATA"
 TIMEOUT = 15  # seconds of silence from a server
-CHUNK = 1 << 20
-PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".deb")
+CHUNK = 1 << 14  # pooch counts each read as a whole chunk, so larger ones would mislead its bar
+TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".deb")
 
 
 @dataclass(frozen=True)
@@ -108,17 +107,11 @@ def _install_once(
             return
         shutil.rmtree(staging, ignore_errors=True)
         content = staging / "content"
-        staging.mkdir()
         stderr_log.info(f"Downloading {layout.title} to {target}")
         for archive in archives:
-            file = staging / archive.file_name
-            _download(archive, file)
-            (content / archive.into).mkdir(parents=True, exist_ok=True)
-            if file.name.endswith(PACKED):
-                _unpack(file, content / archive.into)
-                file.unlink()
-            else:
-                file.rename(content / archive.into / file.name)
+            file = _download(archive, staging)
+            _unpack(file, content / archive.into)
+            file.unlink()
         try:
             folder = layout.find(content)
         except UserError:
@@ -133,23 +126,39 @@ def _install_once(
         lock.release()
 
 
-def _download(archive: Archive, file: Path) -> None:
-    digest = hashlib.md5(usedforsecurity=False)
-    request = urllib.request.Request(archive.url, headers={"User-Agent": "unpoolx"})
-    try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT) as response, file.open("wb") as out:
-            size = response.length
-            with tqdm(desc=file.name, total=size, unit="B", unit_scale=True) as progress:
-                while chunk := response.read(CHUNK):
-                    out.write(chunk)
-                    digest.update(chunk)
-                    progress.update(len(chunk))
-            if size is not None and out.tell() != size:
-                raise UserError(f"{file.name} broke off after {out.tell()} of {size} bytes")
-    except http.client.HTTPException as error:
-        raise UserError(f"{file.name} broke off ({type(error).__name__})") from error
-    if archive.md5 and digest.hexdigest() != archive.md5:
-        raise UserError(f"{file.name} has md5 {digest.hexdigest()}, not {archive.md5}")
+class _Bar(tqdm):
+    def __bool__(self) -> bool:
+        return True  # tqdm's is false without a total, and pooch would then not advance it
+
+
+def _download(archive: Archive, folder: Path) -> Path:
+    import pooch  # slow to import
+    import requests
+
+    pooch.get_logger().setLevel("WARNING")  # its notes are meant for a package's authors
+    name, trusted = archive.file_name, ssl.get_default_verify_paths()
+    with _Bar(desc=name, unit="B", unit_scale=True) as bar:
+        downloader = pooch.HTTPDownloader(
+            progressbar=bar,
+            chunk_size=CHUNK,
+            timeout=TIMEOUT,
+            headers={"User-Agent": "unpoolx", "Accept-Encoding": "identity"},
+            verify=trusted.cafile or trusted.capath or True,  # the system's may have a proxy's
+        )
+        try:
+            known_hash = archive.md5 and f"md5:{archive.md5}"
+            return Path(pooch.retrieve(archive.url, known_hash, name, folder, None, downloader))
+        except requests.exceptions.ChunkedEncodingError as error:
+            raise UserError(f"{name} broke off") from error
+        except requests.RequestException as error:
+            raise UserError(str(_first_cause(error))) from error
+        except ValueError as error:
+            raise UserError(f"{name} is not the file that has md5 {archive.md5}") from error
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """requests wraps "Connection refused" in several lines about its pools and retries."""
+    return _first_cause(error.__context__) if error.__context__ else error
 
 
 def _unpack(file: Path, folder: Path) -> None:
@@ -173,7 +182,7 @@ def _files(file: Path) -> Iterator[tuple[str, IO[bytes]]]:
             for entry in zipped.infolist():
                 if not entry.is_dir():
                     yield entry.filename, zipped.open(entry)
-    else:
+    elif file.name.endswith(TARS):
         with file.open("rb") as stream:
             if file.suffix == ".deb":
                 _seek_debian_data(stream)
@@ -181,6 +190,8 @@ def _files(file: Path) -> Iterator[tuple[str, IO[bytes]]]:
                 for member in tar:
                     if member.isfile() and (content := tar.extractfile(member)):
                         yield member.name, content
+    else:
+        yield file.name, file.open("rb")  # copied, since only its owner may read what pooch writes
 
 
 def _seek_debian_data(stream: IO[bytes]) -> None:
