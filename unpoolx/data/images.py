@@ -19,17 +19,6 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".png", ".tga", ".tif", ".tiff"}
     | {".pbm", ".pgm", ".pnm", ".ppm", ".webp"}
 )
-
-# What brings the stored pixels upright, for each EXIF orientation but the plain one.
-_TRANSPOSES = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # what Pillow's decoders raise
 
 
@@ -78,7 +67,7 @@ def naming_faults(path: str | Path, damage: tuple[type[Exception], ...] = ()) ->
 def read_image(path: str | Path) -> Tensor:
     """The picture as a viewer shows it: upright, RGB, uint8, 3 x H x W. Alpha is dropped."""
     image = open_image(path)
-    return to_rgb(turn(image, orientation(image)), path)
+    return to_rgb(image, path, orientation(image))
 
 
 def orientation(image: Image.Image) -> int:
@@ -87,15 +76,19 @@ def orientation(image: Image.Image) -> int:
         tag = image.getexif().get(ExifTags.Base.Orientation)
     except _DAMAGE:
         return 1
-    return int(tag) if tag in _TRANSPOSES else 1
+    return int(tag) if tag in range(1, 9) else 1
 
 
-def turn(image: Image.Image, exif_orientation: int) -> Image.Image:
-    """Bring upright an image that is stored in this orientation."""
-    return image if exif_orientation == 1 else image.transpose(_TRANSPOSES[exif_orientation])
+def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
+    """H x W x C pixels that are stored in this orientation, contiguous and in native byte order."""
+    if exif_orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if exif_orientation in (3, 4, 7, 8) else 1
+    columns = -1 if exif_orientation in (2, 3, 6, 7) else 1
+    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), ["C", "W"])
 
 
-def to_rgb(image: Image.Image, path: str | Path) -> Tensor:
+def to_rgb(image: Image.Image, path: str | Path, exif_orientation: int = 1) -> Tensor:
     """An image of any mode as RGB, uint8, 3 x H x W. `path` is for errors."""
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image, path)
@@ -105,7 +98,7 @@ def to_rgb(image: Image.Image, path: str | Path) -> Tensor:
         pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
     except ValueError:
         raise UserError(f"{path} is in the colour mode {image.mode}. Save it as RGB.") from None
-    return torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
+    return torch.from_numpy(upright(pixels, exif_orientation)).permute(2, 0, 1).contiguous()
 
 
 def _to_eight_bits(image: Image.Image, path: str | Path) -> Image.Image:

@@ -15,7 +15,7 @@ from unpoolx.data.formats.nifti import is_volume
 from unpoolx.data.formats.page import Page, require_page_size
 from unpoolx.data.formats.pillow import from_pillow
 from unpoolx.data.formats.rasters import describe, is_tiff, read_page
-from unpoolx.data.images import open_image, opened, orientation, read_image, to_rgb, turn
+from unpoolx.data.images import open_image, opened, orientation, read_image, to_rgb
 from unpoolx.errors import UserError
 from unpoolx.messages import stderr_log
 from unpoolx.models.normalise import black_and_white
@@ -109,7 +109,7 @@ class Reader:
         if self.as_viewer:
             if image.mode.startswith("I;16"):
                 self.fit(from_pillow(image), name)  # for its checks
-            return to_rgb(turn(image, orientation(image)), name)
+            return to_rgb(image, name, orientation(image))
         return self.fit(from_pillow(image), name)
 
     def fit(self, page: Page, name: str | Path) -> Tensor:

@@ -14,8 +14,8 @@ from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from unpoolx.data.formats.page import Page, upright
-from unpoolx.data.images import MAX_PIXELS
+from unpoolx.data.formats.page import Page
+from unpoolx.data.images import MAX_PIXELS, upright
 from unpoolx.errors import UserError
 from unpoolx.files import Author
 from unpoolx.messages import log

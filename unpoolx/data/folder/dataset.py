@@ -10,8 +10,7 @@ from unpoolx.data.folder.labels import Decoder
 from unpoolx.data.folder.scan import Sample, read_bands
 from unpoolx.data.folder.spec import Spec
 from unpoolx.data.formats.bands import RGB, Bands, in_bands
-from unpoolx.data.formats.page import upright
-from unpoolx.data.images import read_image
+from unpoolx.data.images import read_image, upright
 from unpoolx.data.source import VOID, MaskedImages, Origin
 from unpoolx.data.spacing import Spacing, read_spacing
 

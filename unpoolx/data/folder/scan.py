@@ -17,7 +17,7 @@ from unpoolx.data.formats.bands import ImageFormat, format_of, read_joined
 from unpoolx.data.formats.nifti import is_volume, open_volume
 from unpoolx.data.formats.page import Page
 from unpoolx.data.formats.rasters import describe, read_page
-from unpoolx.data.images import open_image, orientation, to_rgb, turn
+from unpoolx.data.images import open_image, orientation, to_rgb
 from unpoolx.data.parallel import in_parallel
 from unpoolx.errors import UserError
 
@@ -142,7 +142,7 @@ def _inspect_image(sample: Sample, spec: Spec) -> None:
     pair = sample.pair
     if spec.images.pages == "first":
         sample.orientation = orientation(photo := open_image(pair.image))
-        pixels = to_rgb(turn(photo, sample.orientation), pair.image).numpy()
+        pixels = to_rgb(photo, pair.image, sample.orientation).numpy()
     else:
         page = read_bands(pair, spec)
         sample.orientation, sample.image_format = (

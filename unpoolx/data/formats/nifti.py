@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from unpoolx.data.formats.page import Page, Raster, require_page_size, upright
-from unpoolx.data.images import naming_faults
+from unpoolx.data.formats.page import Page, Raster, require_page_size
+from unpoolx.data.images import naming_faults, upright
 from unpoolx.errors import UserError, import_extra
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")

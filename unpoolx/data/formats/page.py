@@ -32,15 +32,6 @@ class Page(NamedTuple):
     lossy: bool = False
 
 
-def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
-    """H x W x C pixels that are stored in this orientation, contiguous and in native byte order."""
-    if exif_orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    rows = -1 if exif_orientation in (3, 4, 7, 8) else 1
-    columns = -1 if exif_orientation in (2, 3, 6, 7) else 1
-    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), ["C", "W"])
-
-
 def require_page_size(path: str | Path, shape: Sequence[int]) -> None:
     height, width, bands = shape
     if height * width > MAX_PIXELS or height * width * bands > MAX_VALUES:

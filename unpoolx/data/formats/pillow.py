@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unpoolx.data.formats.page import Page, Raster, upright
-from unpoolx.data.images import naming_faults, opened, orientation
+from unpoolx.data.formats.page import Page, Raster
+from unpoolx.data.images import naming_faults, opened, orientation, upright
 
 _OWN_MODES = ("L", "LA", "RGB", "RGBA", "F")  # and those of whole numbers, which start with I
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from unpoolx.data.formats.page import Page, Raster, require_page_size, upright
+from unpoolx.data.formats.page import Page, Raster, require_page_size
 from unpoolx.data.formats.pillow import from_pillow
-from unpoolx.data.images import naming_faults, opened
+from unpoolx.data.images import naming_faults, opened, upright
 from unpoolx.errors import UserError
 
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
