@@ -7,8 +7,8 @@ import tifffile
 import torch
 from scipy import ndimage
 
+from unpoolx.data.formats.rasters import read_spacing
 from unpoolx.data.source import VOID
-from unpoolx.data.spacing import read_spacing
 from unpoolx.tasks import cases
 from unpoolx.tasks.cases import Distances
 

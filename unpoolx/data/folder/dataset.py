@@ -10,9 +10,9 @@ from unpoolx.data.folder.labels import Decoder
 from unpoolx.data.folder.scan import Sample, read_bands
 from unpoolx.data.folder.spec import Spec
 from unpoolx.data.formats.bands import RGB, Bands, in_bands
+from unpoolx.data.formats.rasters import read_spacing
 from unpoolx.data.images import read_image, upright
 from unpoolx.data.source import VOID, MaskedImages, Origin
-from unpoolx.data.spacing import Spacing, read_spacing
 
 
 class FolderSplit(MaskedImages):
@@ -32,7 +32,7 @@ class FolderSplit(MaskedImages):
         pair = self.samples[index].pair
         return Origin(pair.image.relative_to(self.root).as_posix(), pair.mask.name, pair.page)
 
-    def spacing(self, index: int) -> Spacing | None:
+    def spacing(self, index: int) -> tuple[float, ...] | None:
         return read_spacing(self.samples[index].pair.image)
 
     def image(self, index: int) -> Tensor:

@@ -34,24 +34,29 @@ def open_volume(path: str | Path) -> Any:
     return volume
 
 
-def describe(path: str | Path) -> Raster:
+def describe(path: Path) -> Raster:
     volume = open_volume(path)
     width, height, pages, bands = (*volume.shape, 1, 1)[:4]
     return Raster(height, width, bands, _volume_dtype(volume).name, pages)
 
 
-def read_page(path: str | Path, page: int) -> Page:
+def spacing(path: Path) -> tuple[float, ...]:
+    columns, rows, pages = (*open_volume(path).header.get_zooms(), 1)[:3]
+    return pages, rows, columns
+
+
+def read_page(path: Path, page: int, codes: bool) -> Page:
     volume = open_volume(path)
     width, height, _, bands = (*volume.shape, 1, 1)[:4]
     require_page_size(path, (height, width, bands))
     is_packed = str(path).lower().endswith(".gz")
     count = max(is_packed * SLAB_VALUES // (height * width * bands), 1)
     with naming_faults(path, (zlib.error,)):
-        status = Path(path).stat()
+        status = path.stat()
         version = (status.st_mtime_ns, status.st_size)
         if is_packed:
-            _require_checksum(Path(path).absolute(), version)
-        slab = _slab(Path(path).absolute(), version, page - page % count, count)
+            _require_checksum(path.absolute(), version)
+        slab = _slab(path.absolute(), version, page - page % count, count)
     values = slab.reshape(width, height, -1, bands)[:, :, page % count]
     return Page(upright(values.copy(), 5))
 

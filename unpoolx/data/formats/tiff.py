@@ -86,6 +86,21 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
     return Page(palette[pixels].reshape(*pixels.shape[:2], -1), band_names=series.band_names)
 
 
+def spacing(path: Path) -> tuple[float, ...]:
+    """A plain TIFF's dots per inch are for printing, and do not count."""
+    with _opened(path) as file:
+        if file.ome_metadata:
+            image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
+            pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+            width = pixels.get("PhysicalSizeX", 0)
+            return tuple(pixels.get(f"PhysicalSize{axis}", width) for axis in "ZYX")
+        if (notes := file.imagej_metadata or {}).get("unit"):
+            columns, rows = file.pages.first.resolution
+            return notes.get("spacing", 1), 1 / (rows or -1), 1 / (columns or -1)
+        columns, rows, *_ = file.pages.first.tags.valueof("ModelPixelScaleTag", (0, 0))
+        return 1, rows, columns
+
+
 def has_position(path: Path) -> bool:
     with _opened(path) as file:
         return any(code in file.pages.first.tags for code in _POSITION_TAGS)
