@@ -14,8 +14,9 @@ from unpoolx.errors import UserError
 
 @dataclass
 class Keys:
-    """Those that steer the suggestions."""
+    """Those of configs/data/folder.yaml, and `run`."""
 
+    root: str | Path | None = None
     images: str | None = None
     masks: str | None = None
     classes: Any = None
@@ -23,10 +24,17 @@ class Keys:
     encoding: str = "auto"
     snap: bool = False
     mask_rotation: Any = "auto"
-    unannotated: Any = "auto"
     skip_unpaired: bool = False
+    val_fraction: float = 0.2
+    split_seed: int = 0
     channels: int | None = None
     group: str | bool | None = None
+    folds: int | None = None
+    fold: int = 0
+    test_fraction: float | None = None
+    unannotated: Any = "auto"
+    spec: str | Path | dict[str, Any] | None = None
+    run: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self.encoding = "colour" if self.encoding == "color" else self.encoding
@@ -58,10 +66,11 @@ class Keys:
         if self.images or self.masks:
             how.format, how.names, spec.unused = None, None, []
 
-    def write_meaning(self, spec: Spec, plan: Splits, root: Path) -> None:
+    def write_meaning(self, spec: Spec, root: Path) -> None:
         """The classes, splits and groups, which a stored run keeps."""
         if self.classes is not None or self.encoding != "auto":
             spec.classes, spec.masks.encoding = [], {}
+        plan = Splits(None, {}, self.val_fraction, self.test_fraction, self.folds, self.split_seed)
         for name, value in vars(plan).items():
             if value != getattr(Splits(), name):
                 setattr(spec.splits, name, value)

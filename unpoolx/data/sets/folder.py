@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
+from functools import wraps
 from typing import Any
 
 from unpoolx.data.class_names import named_background
@@ -17,7 +17,7 @@ from unpoolx.data.folder.lists import listed_splits
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.report import Report, printable, some
 from unpoolx.data.folder.scan import Sample
-from unpoolx.data.folder.spec import BLACK, Groups, Spec, Splits, channels_of, read_spec
+from unpoolx.data.folder.spec import BLACK, Groups, Spec, channels_of, read_spec
 from unpoolx.data.folder.splits import APART, Splitter, check_plan
 from unpoolx.data.source import MaskedImages, SegmentationSource
 from unpoolx.errors import UserError
@@ -33,60 +33,29 @@ class UserFolder(SegmentationSource):
     splits are then fixed, and each split is checked only when it is asked for.
     """
 
-    def __init__(
-        self,
-        root: str | Path | None = None,
-        images: str | None = None,
-        masks: str | None = None,
-        classes: Any = None,
-        ignore: Any = None,
-        encoding: str = "auto",
-        snap: bool = False,
-        mask_rotation: str = "auto",
-        skip_unpaired: bool = False,
-        val_fraction: float = 0.2,
-        split_seed: int = 0,
-        channels: int | None = None,
-        group: str | bool | None = None,
-        folds: int | None = None,
-        fold: int = 0,
-        test_fraction: float | None = None,
-        unannotated: str = "auto",
-        spec: str | Path | dict[str, Any] | None = None,
-        run: dict[str, Any] | None = None,
-    ) -> None:
-        self.root, self.run = existing_folder(root), run or {}
-        self.keys = Keys(
-            images=relative_pattern("images", images, self.root),
-            masks=relative_pattern("masks", masks, self.root),
-            classes=classes,
-            ignore=ignore,
-            encoding=encoding,
-            snap=snap,
-            mask_rotation=mask_rotation,
-            unannotated=unannotated,
-            skip_unpaired=skip_unpaired,
-            channels=channels,
-            group=group,
-        )
-        self.spec = Spec() if spec is None else read_spec(spec)
-        self.keys.write_reading(self.spec)
+    @wraps(Keys.__init__, assigned=())  # the registry reads a set's keys from this signature
+    def __init__(self, **given: Any) -> None:
+        self.keys = keys = Keys(**given)
+        self.root, self.run = existing_folder(keys.root), keys.run or {}
+        keys.images = relative_pattern("images", keys.images, self.root)
+        keys.masks = relative_pattern("masks", keys.masks, self.root)
+        self.spec = Spec() if keys.spec is None else read_spec(keys.spec)
+        keys.write_reading(self.spec)
         self.parts: dict[str, FolderSplit] = {}
         self.printed: dict[str, None] = {}
         self.report = Report()
-        if run:
+        if keys.run:
             self._reopen(walk(self.root))
         else:
-            plan = Splits(None, {}, val_fraction, test_fraction, folds, split_seed)
-            self.keys.write_meaning(self.spec, plan, self.root)
-            check_plan(self.spec.splits, fold)
-            self._open(walk(self.root), fold)
+            keys.write_meaning(self.spec, self.root)
+            check_plan(self.spec.splits, keys.fold)
+            self._open(walk(self.root), keys.fold)
         self.bands, self.class_names = self.spec.images.bands, self.spec.names
         self.class_colours = [channels_of(str(each.colour)) for each in self.spec.classes]
         self.background_class = named_background(self.class_names)
         if self.background_class is None and len(self.class_names) == 2:  # in whichever row
             self.background_class = int(bool({0, BLACK} & {*self.spec.classes[1].values}))
-        if not run:
+        if not keys.run:
             self.report.stop_on_problems(sound=self)
 
     def _open(self, tree: Tree, fold: int) -> None:
