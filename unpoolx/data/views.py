@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,7 @@ from unpoolx.data.labelled import ImageSource, LabelledImages
 from unpoolx.errors import UserError
 from unpoolx.limits import limit
 
-Models = int | Sequence[str] | None
+Models = int | list[str] | None
 
 
 class View(NamedTuple):
@@ -116,27 +116,36 @@ class ViewSource(ImageSource[Views]):
         )
 
 
-def checked_models(models: Models) -> int | list[str] | None:
-    """`data.models`: None for all, a count of the first by name, or a list of names."""
-    if isinstance(models, list | tuple):
-        names = [str(name) for name in models]
-        if not names or len(set(names)) < len(names):
-            raise UserError("data.models must name at least one model, and each only once.")
-        return names
-    if models is not None:
-        check_whole("data.models, unless a list of names,", models, 1, limit("data.models"))
-    return models  # type: ignore[return-value]
+class ModelSource(ViewSource):
+    """Views of 3-D models. `models` is None for all, a count of the first by name, or names."""
 
+    channels = 3
 
-def chosen_models(found: Iterable[str], models: int | list[str] | None, folder: Path) -> list[str]:
-    found = sorted(found)
-    if isinstance(models, list):
-        if missing := set(models) - set(found):
-            raise UserError(f"{folder} lacks {min(missing)}, named in data.models.")
-        return models
-    if models and models > len(found):
-        raise UserError(f"data.models is {models}, but {folder} has {len(found)}. Lower it.")
-    return found[:models]
+    def __init__(
+        self, root: str | None = None, size: int = 128, hold_out: int = 8, models: Models = None
+    ) -> None:
+        super().__init__(size, hold_out)
+        if isinstance(models, list | tuple):
+            models = [str(name) for name in models]
+            if not models or len(set(models)) < len(models):
+                raise UserError("data.models must name at least one model, and each only once.")
+        elif models is not None:
+            check_whole("data.models, unless a list of names,", models, 1, limit("data.models"))
+        self.root, self.models = root, models
+
+    def choose(self, found: Iterable[str], folder: Path) -> list[str]:
+        found, models = sorted(found), self.models
+        if isinstance(models, list):
+            if missing := set(models) - set(found):
+                raise UserError(f"{folder} lacks {min(missing)}, named in data.models.")
+            return models
+        if models and models > len(found):
+            raise UserError(f"data.models is {models}, but {folder} has {len(found)}. Lower it.")
+        return found[:models]
+
+    def decisions(self) -> dict[str, Any]:
+        # A model added to a user's folder later must not renumber the classes of a trained network.
+        return {} if self.root is None else {"models": self.class_names}
 
 
 def resized(planes: np.ndarray, size: int) -> np.ndarray:

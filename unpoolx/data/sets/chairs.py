@@ -3,14 +3,13 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from unpoolx.data.download import Archive, obtain
 from unpoolx.data.images import read_image
 from unpoolx.data.roots import Layout, is_litter
-from unpoolx.data.views import Models, View, ViewSource, checked_models, chosen_models, resized
+from unpoolx.data.views import ModelSource, View, resized
 from unpoolx.errors import UserError
 from unpoolx.registry import register
 
@@ -40,19 +39,7 @@ def cut_out(render: np.ndarray) -> np.ndarray | None:
 
 
 @register("data", "chairs")
-class Chairs(ViewSource):
-    channels = 3
-
-    def __init__(
-        self,
-        root: str | None = None,
-        size: int = 128,
-        hold_out: int = 8,
-        models: Models = None,
-    ) -> None:
-        super().__init__(size, hold_out)
-        self.root, self.models = root, checked_models(models)
-
+class Chairs(ModelSource):
     @cached_property
     def folder(self) -> Path:
         return obtain(self.root, "chairs", LAYOUT, [ARCHIVE])
@@ -61,11 +48,7 @@ class Chairs(ViewSource):
     def class_names(self) -> list[str]:  # type: ignore[override]
         folders = (path.parent for path in self.folder.glob("*/renders"))
         found = (folder.name for folder in folders if not is_litter(folder))
-        return chosen_models(found, self.models, self.folder)
-
-    def decisions(self) -> dict[str, Any]:
-        # A folder added to a user's copy later must not renumber the classes of a trained model.
-        return {} if self.root is None else {"models": self.class_names}
+        return self.choose(found, self.folder)
 
     def list_views(self) -> list[View]:
         views = []

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -19,7 +19,7 @@ from unpoolx.data.fingerprints import digest
 from unpoolx.data.meshes import READERS, read_mesh, rendering
 from unpoolx.data.meshes.surface import File, Surface
 from unpoolx.data.roots import Layout, absolute, is_litter
-from unpoolx.data.views import Models, View, ViewSource, checked_models, chosen_models
+from unpoolx.data.views import Models, ModelSource, View
 from unpoolx.errors import UserError
 from unpoolx.files import replacing
 from unpoolx.registry import register
@@ -79,10 +79,9 @@ def catalogue(library: Path) -> Iterator[dict[str, str]]:
 
 
 @register("data", "furniture")
-class Furniture(ViewSource):
+class Furniture(ModelSource):
     """`kind` chooses among a library's pieces. Meshes that lie in the folder are all taken."""
 
-    channels = 3
     note = "The images are rendered from meshes."
 
     def __init__(
@@ -93,9 +92,9 @@ class Furniture(ViewSource):
         models: Models = None,
         kind: str = "chairs",
     ) -> None:
-        super().__init__(size, hold_out)
+        super().__init__(root, size, hold_out, models)
         check_choice("data.kind", kind, KINDS)
-        self.root, self.models, self.kind = root, checked_models(models), kind
+        self.kind = kind
 
     @cached_property
     def pieces(self) -> dict[str, Piece]:
@@ -113,7 +112,7 @@ class Furniture(ViewSource):
                 raise UserError(f"{found[name].mesh} and {piece.mesh} are both {name}. Keep one.")
         if not found:
             raise LAYOUT.error(f"Found no meshes in {folder}.")
-        return {name: found[name] for name in chosen_models(found, self.models, folder)}
+        return {name: found[name] for name in self.choose(found, folder)}
 
     def _pieces(self, folder: Path, files: list[Path]) -> Iterator[tuple[str, Piece]]:
         for file in files:
@@ -130,10 +129,6 @@ class Furniture(ViewSource):
     @cached_property
     def class_names(self) -> list[str]:  # type: ignore[override]
         return list(self.pieces)
-
-    def decisions(self) -> dict[str, Any]:
-        # A mesh added to a user's folder later must not renumber the classes of a trained model.
-        return {} if self.root is None else {"models": self.class_names}
 
     def credits(self) -> dict[str, str]:
         return {

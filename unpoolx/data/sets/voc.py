@@ -11,7 +11,7 @@ from unpoolx.data.pairs import (
     FilePairs,
     Pair,
     WithheldTest,
-    first_of,
+    all_present,
     images_in,
     read_codes,
     read_matlab_codes,
@@ -78,10 +78,8 @@ def read_names(path: Path, layout: Layout) -> list[str]:
 def named_pairs(
     names: list[str], images: Path, labels: Path, suffix: str, layout: Layout
 ) -> dict[str, Pair]:
-    pairs = {name: (images / f"{name}.jpg", labels / f"{name}{suffix}") for name in names}
-    if missing := [path for pair in pairs.values() for path in pair if not path.is_file()]:
-        raise layout.error(f"The split needs {first_of(missing)}, which is missing.")
-    return pairs
+    pairs = [(images / f"{name}.jpg", labels / f"{name}{suffix}") for name in names]
+    return dict(zip(names, all_present(pairs, layout), strict=True))
 
 
 def check_fcn_list(folder: Path) -> None:
@@ -125,9 +123,8 @@ class VOC(WithheldTest):
         if name == "train" and self.sbd:
             # SBD labels most of VOC's validation images too, in both of its own splits.
             taken = {*names, *read_names(lists / "val.txt", LAYOUT)}
-            pairs |= {
-                key: pair for key, pair in self.added_pairs(folder).items() if key not in taken
-            }
+            added = self.added_pairs(folder)
+            pairs |= {key: pair for key, pair in added.items() if key not in taken}
         return FilePairs(list(pairs.values()), CODES, read_label)
 
     def folder(self) -> Path:
