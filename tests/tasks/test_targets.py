@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import unpoolx
-from unpoolx.data.sides import sided_classes
+from unpoolx.data.class_names import sided_classes
 from unpoolx.data.source import VOID
 from unpoolx.errors import UserError
 from unpoolx.tasks.segmentation import Segmentation

@@ -1,4 +1,4 @@
-"""What class names say: which is the background, and which classes of two sets are the same."""
+"""What class names say: the background, left and right, and which classes of two sets match."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ BACKGROUND = re.compile(r"_*(background|bg)_*", re.I)
 # What data=folder calls the classes of masks that come without a table.
 _UNNAMED = re.compile(r"object|class -?\d+|#[0-9a-f]{6}")
 _UNNAMED_ZERO = ("class 0", "#000000")
+_OPPOSITES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def named_background(names: Sequence[str]) -> int | None:
@@ -62,6 +63,19 @@ def require_same_classes(known: Sequence[str], of: str, names: Sequence[str], da
         "are the same, read the files with data=folder, and a class table with the checkpoint's "
         f"names: {', '.join(known)}. If not, fine-tune it with init=."
     )
+
+
+def sided_classes(names: Sequence[str]) -> list[str]:
+    """Those that a mirror would exchange, as left_lung and right_lung, or KidneyL and KidneyR."""
+    words = [_words(name) for name in names]
+    mirrored = [[_OPPOSITES.get(word, word) for word in own] for own in words]
+    each = zip(names, words, mirrored, strict=True)
+    return [name for name, own, other in each if other != own and other in words]
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"[A-Z][a-z]+|(?<=[a-z])[A-Z]|\d+", r" \g<0> ", name)
+    return re.findall(r"[^\W_]+", re.sub("left|right", r" \g<0> ", spaced.lower()))
 
 
 def _plain(name: object) -> str:

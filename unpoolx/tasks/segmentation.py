@@ -13,10 +13,10 @@ from unpoolx.checks import check_choice, check_count
 from unpoolx.data.augment import Augmentation, resize
 from unpoolx.data.census import census
 from unpoolx.data.checked import check_split
+from unpoolx.data.class_names import sided_classes
 from unpoolx.data.formats.bands import as_floats, full_scale, is_rgb
 from unpoolx.data.images import resized
 from unpoolx.data.object_crops import KINDS, MIN_PIXELS, ObjectCrops
-from unpoolx.data.sides import sided_classes
 from unpoolx.data.source import VOID, SegmentationSource
 from unpoolx.data.statistics import band_statistics
 from unpoolx.data.windows import pad_to
