@@ -1,5 +1,6 @@
 """The files below a root, what their names say, and the patterns that select them."""
 
+import csv
 import fnmatch
 import functools
 import math
@@ -250,6 +251,14 @@ def read_text(path: Path) -> str:
     if best is None or content.startswith((b"{\\rtf", b"PK\x03")):
         raise UserError(f"{path} is not plain text. Save it as CSV or as plain text, in UTF-8.")
     return visible(str(best))
+
+
+def read_csv(path: Path) -> list[list[str]]:
+    """By the delimiter that most lines have."""
+    lines = read_text(path).splitlines()
+    delimiter = max("\t;,", key=lambda each: sum(each in line for line in lines))
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def visible(text: str) -> str:

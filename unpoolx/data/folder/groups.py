@@ -1,6 +1,5 @@
 """Which images stay on one side of a split: a patient's, copies, and neighbouring frames."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -197,10 +196,7 @@ def _named(by: str, samples: Samples) -> list[str | None]:
 
 def _listed(table: Path, samples: Samples) -> list[str | None]:
     """One column has images. The group is in the other, or under a header such as `patient`."""
-    paths, lines = [s.pair.address for s in samples], fs.read_text(table).splitlines()
-    delimiter = max("\t;,", key=lambda each: sum(each in line for line in lines))
-    cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = [[cell.strip() for cell in row] for row in cells]
+    paths, rows = [s.pair.address for s in samples], fs.read_csv(table)
     finder = Finder(fs.File(path, Path(path), (), None) for path in {*paths})
     hits = Counter(k for row in rows for k, cell in enumerate(row) if finder.find(cell))
     image = max(sorted(hits), key=hits.__getitem__, default=0)

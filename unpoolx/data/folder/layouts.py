@@ -85,7 +85,7 @@ def _lists(folder: Folder) -> list[CandidateLayout]:
     lists = folder.spec.splits.lists
     if "train" not in lists or any(each.is_pattern for each in folder.given.values()):
         return []
-    paths = [(folder.tree.root / name, split) for split in lists for name in lists[split]]
+    paths = pairing.list_paths(folder.tree, folder.spec)
     paired = all(p.is_file() and {*map(len, pairing.read_list(p, x))} <= {2} for p, x in paths)
     return [CandidateLayout(LISTED, LISTED)] if paired else []
 

@@ -245,7 +245,7 @@ def read_list(path: Path, split: str) -> list[tuple[str, ...]]:
     return entries
 
 
-def _lists(tree: Tree, spec: Spec) -> list[tuple[Path, str]]:
+def list_paths(tree: Tree, spec: Spec) -> list[tuple[Path, str]]:
     return [(tree.root / x, split) for split, names in spec.splits.lists.items() for x in names]
 
 
@@ -253,7 +253,7 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
     """A list is a file or a folder. Without a training list, other images are for training."""
     images = [*found.pairs, *(file for file, lack in found.lone.items() if lack[0] == "mask")]
     finder, unused, listed = Finder(images, found.pairs), Finder(gone), dict[File, str]()
-    for path, split in sorted(_lists(tree, spec), key=lambda each: len(each[0].parts)):
+    for path, split in sorted(list_paths(tree, spec), key=lambda each: len(each[0].parts)):
         if path.is_dir():  # the inner folder wins
             listed |= {image: split for image in images if image.path.is_relative_to(path)}
             continue
@@ -280,7 +280,7 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
 
 def _listed_pairs(tree: Tree, spec: Spec, gone: set[File], report: Report) -> Pairing:
     finder, pairs = Finder(tree.pictures), dict[File, Pair]()
-    for path, split in _lists(tree, spec):
+    for path, split in list_paths(tree, spec):
         for line in read_list(path, split):
             image, mask = (finder.one(entry, split, path, report) for entry in (line[0], line[-1]))
             if not image or not mask or image in gone:
@@ -345,7 +345,7 @@ def by_split(found: Pairing, tree: Tree, spec: Spec, report: Report) -> dict[str
     homes = {path.parent for path in found.paths()} if tree.split_folders else set()
     above = homes.union(*(home.parents for home in homes))  # not, say, another tool's runs/val
     places = {split: path for path, split in tree.split_folders.items() if path.parent in above}
-    places |= {split: path for path, split in _lists(tree, spec)}
+    places |= {split: path for path, split in list_paths(tree, spec)}
     faulty = {problem.split for problem in report.problems}
     for split, path in places.items() if spec.splits.from_ != "none" else ():
         if not splits[split] and split not in faulty:

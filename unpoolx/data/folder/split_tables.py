@@ -1,12 +1,11 @@
 """One file that lists every split, such as ``split.csv`` or ``splits.json``."""
 
-import csv
 import json
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from unpoolx.data.folder.files import read_text, split_named
+from unpoolx.data.folder.files import read_csv, read_text, split_named
 
 _NAME = re.compile(r"(?i).*splits?\.(csv|json)")
 _SPLIT_HEADER, _IMAGE_HEADER = "split|(sub)?set", "(image|img|file).*|name|path|id"
@@ -16,7 +15,7 @@ def read_split_table(path: Path) -> dict[str, list[str]]:
     """The images of each split. Empty if `path` is no such table."""
     if not _NAME.fullmatch(path.name):
         return {}
-    rows = (_json_rows if path.suffix.lower() == ".json" else _csv_rows)(read_text(path))
+    rows = _json_rows(read_text(path)) if path.suffix.lower() == ".json" else _csv_rows(path)
     table: dict[str, list[str]] = {}
     for word, image in rows:
         if split := split_named(word):
@@ -31,12 +30,8 @@ def _json_rows(text: str) -> list[tuple[str, str]]:
     return []
 
 
-def _csv_rows(text: str) -> list[tuple[str, str]]:
-    delimiter = max("\t;,", key=text.count)
-    rows = [
-        [cell.strip() for cell in row] for row in csv.reader(text.splitlines(), delimiter=delimiter)
-    ]
-    rows = [row for row in rows if sum(map(bool, row)) > 1]
+def _csv_rows(path: Path) -> list[tuple[str, str]]:
+    rows = [row for row in read_csv(path) if sum(map(bool, row)) > 1]
     for start, header in enumerate(rows):
         split, image = (_column(header, each) for each in (_SPLIT_HEADER, _IMAGE_HEADER))
         if split is not None and image is not None:
