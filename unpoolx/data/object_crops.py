@@ -12,12 +12,12 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 from torchvision.ops import box_iou
-from tqdm import tqdm
 
 from unpoolx.data.augment import resize
 from unpoolx.data.source import VOID, MaskedImages
 from unpoolx.data.windows import window
 from unpoolx.errors import UserError
+from unpoolx.messages import terminal_bar
 
 KINDS = ("objects", "proposals")
 MIN_PIXELS = 64  # a smaller region is a speck, which enlarging would turn into a blur
@@ -65,7 +65,7 @@ class ObjectCrops:
     ) -> None:
         self.padding = padding
         self.split, self.kind, self.size, self.background = split, kind, size, background
-        images = tqdm(range(len(split)), "Finding objects", delay=2, leave=False, disable=None)
+        images = terminal_bar(range(len(split)), "Finding objects", delay=2)
         regions = [each for n in images for each in find_regions(split.mask(n), n, background)]
         if not regions:
             raise UserError(

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from tqdm import tqdm
 
 from unpoolx.data.fills import Fill, find_fills
 from unpoolx.data.source import MaskedImages
 from unpoolx.errors import UserError
+from unpoolx.messages import terminal_bar
 
 MIN_IMAGES, MAX_IMAGES = 16, 512
 MAX_VALUES = 1 << 28  # so that few large images are read
@@ -29,8 +29,7 @@ def band_statistics(split: MaskedImages) -> dict[str, Any]:
     count = min(len(split), MAX_IMAGES, max(MAX_VALUES // first.numel(), MIN_IMAGES))
 
     def indices(title: str) -> Iterable[int]:
-        chosen = [k * len(split) // count for k in range(count)]
-        return tqdm(chosen, title, delay=2, leave=False, disable=None)
+        return terminal_bar([k * len(split) // count for k in range(count)], title, delay=2)
 
     pairs = ((split.image(index), split.mask(index)) for index in indices("Looking for fills"))
     fills = find_fills(pairs, max(MAX_DRAWN // (count * len(first)), MIN_DRAWN))
@@ -49,13 +48,8 @@ def _moments(band: np.ndarray, fills: list[Fill]) -> tuple[float, ...]:
         known &= ~ndimage.maximum_filter(np.isin(band, [fill.value for fill in fills]), 3)
     if not (values := band[known]).size:
         return 0, 0, 0, np.inf, -np.inf
-    return (
-        values.size,
-        values.mean(dtype=float),
-        values.var(dtype=float),
-        values.min(),
-        values.max(),
-    )
+    mean, variance = values.mean(dtype=float), values.var(dtype=float)
+    return values.size, mean, variance, values.min(), values.max()
 
 
 def _of_band(moments: np.ndarray, fills: list[Fill]) -> dict[str, Any]:

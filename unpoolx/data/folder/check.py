@@ -113,9 +113,8 @@ def check_annotated(spec: Spec, samples: Sequence[Sample], report: Report) -> No
 def check_field_of_view(spec: Spec, samples: list[Sample], asked: bool, report: Report) -> None:
     """A camera's field of view is the same shape in every image, and labels are not."""
     few = samples[:: max(1, len(samples) // 4)][:4]
-    if len(few) < 3 or {(len(s.areas), s.size, s.orientation) for s in few} != {
-        (2, few[0].size, 1)
-    }:
+    kinds = {(len(each.areas), each.size, each.orientation) for each in few}
+    if len(few) < 3 or kinds != {(2, few[0].size, 1)}:
         return
     codes = [read_labels(each.pair, each.size, spec.masks).codes for each in few]
     inside = np.stack([each != each[0, 0] for each in codes])

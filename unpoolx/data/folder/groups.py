@@ -53,10 +53,8 @@ def _by_other_names(pool: Samples, report: Report) -> Groups | None:
         if not all(fs.split_of_folder(n) or fs.role_named(n) or _VISIT.fullmatch(n) for n in names):
             numbered = all(re.search(r"\d", name) for name in names)
             folders[f"^{'[^/]+/' * depth}([^/]+)/"] = 2 if numbered else MIN_UNNUMBERED
-    kinds, starts = (
-        "",
-        {FIRST_NUMBER: 2, SECOND_NUMBER: MIN_UNNUMBERED, ALL_BUT_END: MIN_UNNUMBERED},
-    )
+    starts = {FIRST_NUMBER: 2, SECOND_NUMBER: MIN_UNNUMBERED, ALL_BUT_END: MIN_UNNUMBERED}
+    kinds = ""
     for sign, least in (folders | starts).items():
         found = _named(sign, files)
         sizes = Counter(name or n for n, name in enumerate(found))

@@ -46,9 +46,8 @@ def read_labels(pair: Pair, size: Size, how: Masks) -> Mask:
 
 def _merged(pair: Pair, masks: list[Mask]) -> Mask:
     first, merged = masks[0], np.zeros(masks[0].codes.shape, np.int64)
-    alike = (
-        len({(mask.kind, mask.palette is None or mask.palette.tobytes()) for mask in masks}) == 1
-    )
+    styles = {(mask.kind, mask.palette is None or mask.palette.tobytes()) for mask in masks}
+    alike = len(styles) == 1
     for mask in masks:
         codes = mask.codes if alike else mask.paint(mask.colours() @ PACK)
         drawn = (codes != 0) & (codes != CLEAR)
@@ -62,19 +61,16 @@ def _merged(pair: Pair, masks: list[Mask]) -> Mask:
 
 
 def _one_class_each(paths: list[Path], masks: list[Mask], labels: list[str], how: Masks) -> Mask:
-    regions = []
+    regions, allows_levels = [], how.snap or how.encoding.get("named") == "binary"
     for path, mask, label in zip(paths, masks, labels, strict=True):
         levels = mask.distinct if mask.kind == "scaled" else np.abs(mask.colours()).max(1)
-        if len(set(levels.tolist()) - {0}) > 1 and not (
-            how.snap or how.encoding.get("named") == "binary"
-        ):
+        if len(set(levels.tolist()) - {0}) > 1 and not allows_levels:
             raise UserError(
                 f"{path} has several values for '{label}'. Set data.snap=true if its edges are "
                 "soft, or data.encoding=binary if all but 0 is the class."
             )
-        regions.append(
-            (label, np.flatnonzero(mask.paint(levels > 127 * (how.snap and levels.max() > 1))))
-        )
+        threshold = 127 if how.snap and levels.max() > 1 else 0
+        regions.append((label, np.flatnonzero(mask.paint(levels > threshold))))
     # The largest first, or an organ would cover the lesion in it.
     regions.sort(key=lambda region: (-len(region[1]), region[0]))
     return _painted(masks[0].codes.shape[::-1], regions)
@@ -138,9 +134,8 @@ class Decoder:
     def nearest(self, mask: Mask) -> np.ndarray:
         """For each of the mask's distinct codes, the row of `targets` that is nearest to it."""
         colours = mask.colours()
-        return np.argmin(
-            [np.square(colours - each, dtype=float).sum(1) for each in self.targets], 0
-        )
+        distances = [np.square(colours - each, dtype=float).sum(1) for each in self.targets]
+        return np.argmin(distances, 0)
 
     def decode(self, pair: Pair, size: Size, snap: bool, count: int) -> np.ndarray:
         """Class indices or `VOID`, uint8, H x W. When it was checked, it had `count` values."""

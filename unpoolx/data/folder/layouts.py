@@ -70,9 +70,8 @@ class Folder:
     def by_names(self) -> list[CandidateLayout]:
         """Files are set aside only if another reading remains."""
         pictures = self.tree.pictures
-        found = naming.candidate_layouts(
-            [file for file in pictures if file not in self.aside], self.given
-        )
+        kept = [file for file in pictures if file not in self.aside]
+        found = naming.candidate_layouts(kept, self.given)
         return naming.candidate_layouts(pictures, self.given) if self.aside and not found else found
 
 
@@ -106,11 +105,8 @@ def _label_studio(folder: Folder) -> list[CandidateLayout]:
         "merged. Label Studio names them by task, so first name each image by its task, as in "
         "task-1.jpg (its JSON export has both names)"
     )
-    return [
-        CandidateLayout(
-            "task-*.*", f"task-*-annotation-*-{found[0][1]}-{{class}}-*.png", text, False
-        )
-    ]
+    masks = f"task-*-annotation-*-{found[0][1]}-{{class}}-*.png"
+    return [CandidateLayout("task-*.*", masks, text, sure=False)]
 
 
 def _marked_masks(folder: Folder) -> list[CandidateLayout]:
@@ -127,9 +123,8 @@ def _coco(folder: Folder) -> list[CandidateLayout]:
     boxes = None
     for file in chain(*(files for files in folder.texts if len(files) <= MAX_COCO_FILES)):
         if content := shapes.read_coco(file.path):
-            form = "./" + "/".join(
-                fs.literal(fs.split_within(x)[1]) for x in file.address.split("/")
-            )
+            parts = (fs.split_within(name)[1] for name in file.address.split("/"))
+            form = "./" + "/".join(map(fs.literal, parts))
             with shapes.faults_of(boxes := file.path, "COCO JSON"):
                 if any(each.get("segmentation") for each in content["annotations"]):
                     images[form] |= {each.get("file_name") for each in content["images"]}
@@ -144,20 +139,17 @@ def _coco(folder: Folder) -> list[CandidateLayout]:
         trial = Spec(images=Images(pattern), masks=Masks(forms, "coco"))
         pairing.find_pairs(folder.tree, trial, True, report)
     if report.problems:
-        return [
-            CandidateLayout(pattern, x, f"COCO, {len(names):,} images")
-            for x, names in images.items()
-        ]
+        return [CandidateLayout(pattern, x, f"COCO, {len(images[x]):,} images") for x in images]
     return [CandidateLayout(pattern, forms)] if images else []
 
 
 def _polygons(folder: Folder) -> list[CandidateLayout]:
     """LabelMe's and YOLO's, with a file for each image."""
+    if not folder.polygons:
+        return []
     masks = folder.given.get("masks", Given("", set(), False))._replace(files={*folder.polygons})
     files = [file for file in folder.tree.pictures if file not in folder.aside] + folder.polygons
-    return (
-        naming.candidate_layouts(files, folder.given | {"masks": masks}) if folder.polygons else []
-    )
+    return naming.candidate_layouts(files, folder.given | {"masks": masks})
 
 
 # The first that gives a reading counts.

@@ -30,20 +30,16 @@ class Value(NamedTuple):
 
     def key(self, encodings: Mapping[str, str]) -> Key:
         encoding = encodings.get(self.kind)
-        chosen = (
-            self.entry if encoding == "index" else None,
-            None if encoding == "colour" else self.grey,
-        )
-        return next(key for key in (*chosen, self.colour, self.grey, self.label) if key is not None)
+        entry = self.entry if encoding == "index" else None
+        grey = None if encoding == "colour" else self.grey
+        return next(k for k in (entry, grey, self.colour, self.grey, self.label) if k is not None)
 
 
 @functools.lru_cache(2**16)  # and so a set's masks share their values
 def _value(kind: str, code: int, red: int, green: int, blue: int) -> Value:
     colour = hex_colour((red, green, blue)) if 0 <= red < 256 else None
-    entry, grey = (
-        code if kind in ("palette", "scaled") else None,
-        red if red == green == blue else None,
-    )
+    entry = code if kind in ("palette", "scaled") else None
+    grey = red if red == green == blue else None
     return Value(kind, entry, grey, colour, TRANSPARENT if (kind, code) == ("rgb", CLEAR) else None)
 
 
@@ -74,12 +70,10 @@ class Mask:
     def values(self) -> list[Value]:
         codes, kind = self.distinct.tolist(), self.kind
         if kind == "named":
-            return [
-                Value(kind, label=self.labels[k - 1]) if k else Value(kind, grey=0) for k in codes
-            ]
-        return [
-            _value(kind, k, *rgb) for k, rgb in zip(codes, self.colours().tolist(), strict=True)
-        ]
+            blank = Value(kind, grey=0)
+            return [Value(kind, label=self.labels[k - 1]) if k else blank for k in codes]
+        colours = self.colours().tolist()
+        return [_value(kind, code, *rgb) for code, rgb in zip(codes, colours, strict=True)]
 
     def colours(self) -> np.ndarray:
         """The RGB of each distinct code."""

@@ -264,13 +264,10 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
             image = finder.one(line, split, path, report)
             if image and (first := listed.setdefault(image, split)) != split:
                 report.problem(image.path, f"is in both '{first}' and '{split}'. Keep one.", split)
+    lists = spec.splits.lists
     for file in [*found.pairs, *found.lone]:
         own = found.pairs[file].split if file in found.pairs else found.lone[file][1]
-        if (
-            file not in listed
-            and "train" in spec.splits.lists
-            and own in (None, *spec.splits.lists)
-        ):
+        if file not in listed and "train" in lists and own in (None, *lists):
             found.drop(file, NO_LIST)
         elif file in found.pairs:
             found.pairs[file] = found.pairs[file]._replace(split=listed.get(file, own))
@@ -349,11 +346,8 @@ def by_split(found: Pairing, tree: Tree, spec: Spec, report: Report) -> dict[str
     faulty = {problem.split for problem in report.problems}
     for split, path in places.items() if spec.splits.from_ != "none" else ():
         if not splits[split] and split not in faulty:
-            files = (
-                read_list(path, split)
-                if path.is_file()
-                else [f for f in tree.pictures if f.split == split]
-            )
+            pictures = [file for file in tree.pictures if file.split == split]
+            files = read_list(path, split) if path.is_file() else pictures
             if split != "test" or not files:
                 text = f"has no image with a mask, so '{split}' is empty. Fill it or remove it."
                 report.problem(path, text, split)

@@ -5,12 +5,7 @@ from unpoolx.data.folder.keys import Keys
 from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.report import some
 from unpoolx.data.folder.scan import Sample
-from unpoolx.data.folder.spec import (
-    BLACK,
-    REST,
-    Spec,
-    is_value,
-)
+from unpoolx.data.folder.spec import BLACK, REST, Spec, is_value
 from unpoolx.data.folder.suggest import Suggester
 
 

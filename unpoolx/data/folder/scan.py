@@ -43,9 +43,8 @@ class Sample:
 def scan(pairs: Sequence[Pair], spec: Spec, report: Report) -> list[Sample]:
     """A sample for each pair, or for each of its pages."""
     pairs = [page for pair in pairs for page in pages_of(pair, spec, report)]
-    if spec.images.pages == "first" and (
-        stacks := [p.image for p in pairs if count_pages(p.image) > 1]
-    ):
+    only_first = spec.images.pages == "first"
+    if stacks := [pair.image for pair in pairs if only_first and count_pages(pair.image) > 1]:
         report.note(
             f"Warning: as when this run was trained, only the first page of {some(stacks, 3)} is "
             "read. A new run reads them all."
@@ -145,10 +144,8 @@ def _inspect_image(sample: Sample, spec: Spec) -> None:
         pixels = to_rgb(photo, pair.image, sample.orientation).numpy()
     else:
         page = read_bands(pair, spec)
-        sample.orientation, sample.image_format = (
-            page.orientation,
-            (image_format := format_of(page)),
-        )
+        sample.orientation = page.orientation
+        sample.image_format = image_format = format_of(page)
         pixels = np.moveaxis(page.pixels, 2, 0)
         if image_format.dtype == "uint8" and image_format.channels in (1, 3):  # however it is saved
             pixels = np.broadcast_to(pixels[: image_format.channels], (3, *pixels.shape[1:]))

@@ -205,10 +205,8 @@ def _unpacked(text: Sequence[int]) -> list[int]:
 
 def _drawn(shape: dict[str, Any], size: Size) -> np.ndarray:
     picture, kind = Image.new("1", size), shape.get("shape_type") or "polygon"
-    pen, points = (
-        ImageDraw.Draw(picture),
-        [(x, y) for x, y in _corners(shape["points"], size).tolist()],
-    )
+    pen = ImageDraw.Draw(picture)
+    points = [(x, y) for x, y in _corners(shape["points"], size).tolist()]
     (x, y), (xs, ys) = points[0], zip(*points, strict=True)
     if kind in ("polygon", "oriented_rectangle", "rotation"):
         pen.polygon(points, 1, 1)

@@ -128,10 +128,10 @@ class Splitter:
             raise UserError("The held-out splits and their gaps leave nothing to train on.")
         groups = groups if groups.across_splits else replace(groups, by=None)
         columns, count = related.group_keys(train + held, groups, self.root), len(train)
-        shared = [{*filter(None, column[count:])} for column in columns]
-        named = {
-            k for c, keys in zip(columns, shared, strict=True) for k in range(count) if c[k] in keys
-        }
+        named: set[int] = set()
+        for column in columns:
+            held_keys = {*filter(None, column[count:])}
+            named |= {k for k in range(count) if column[k] in held_keys}
         for least in related.thresholds(groups):
             twins = named | {k for k, _ in related.near_copies(train + held, least, count)}
             if 2 * len(twins) <= count:

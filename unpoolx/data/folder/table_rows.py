@@ -67,13 +67,12 @@ class Row(NamedTuple):
 
 def first_name(rows: list[Row]) -> int:
     """Past a header, and a title above that. Below two classes or the background, "name" is one."""
+    header = r"(?i)(class|label|category)?[ _]?names?|class(es)?:?|labels:?|pixel[ _]value"
     for n, (name, *cells) in enumerate(rows[:10]):
         words = sum(" " not in row.name for row in rows[:n])
         if cells != [None, None] or FIRST_CLASS.fullmatch(name) or words > 1:
             break
-        if re.fullmatch(
-            r"(?i)(class|label|category)?[ _]?names?|class(es)?:?|labels:?|pixel[ _]value", name
-        ):
+        if re.fullmatch(header, name):
             return n + 1
     return 0
 
@@ -199,12 +198,11 @@ def _without_header(lines: dict[int, str]) -> list[Row]:
     misfits: list[int] = []
     if len(lines) == 1 and re.search(r"[^\W\d].*[,;].*[^\W\d]", "".join(lines.values())):
         return _names_alone(list(lines.values()))
+    delimited = _DELIMITED.search("\n".join(lines.values()))
     for form in _FORMS if lines else ():
         fitted = {number: _fit(form, line) for number, line in lines.items()}
         rows = [row for row in fitted.values() if row]
-        spaced = "colour" not in form.groupindex and not _DELIMITED.search(
-            "\n".join(lines.values())
-        )
+        spaced = "colour" not in form.groupindex and not delimited
         if len(rows) < len(lines):
             if 2 * len(rows) >= len(lines) and not (spaced and form is _FORMS[-1]):
                 misfits = misfits or [number for number, row in fitted.items() if row is None]

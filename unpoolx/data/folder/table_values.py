@@ -8,11 +8,7 @@ from dataclasses import dataclass
 
 from unpoolx.data.class_names import BACKGROUND
 from unpoolx.data.folder.report import Report, some
-from unpoolx.data.folder.spec import (
-    BLACK,
-    Key,
-    spell,
-)
+from unpoolx.data.folder.spec import BLACK, Key, spell
 from unpoolx.data.folder.table_rows import FIRST_CLASS, Row
 from unpoolx.data.folder.tables import Table
 from unpoolx.errors import UserError

@@ -105,9 +105,8 @@ def own_names(tree: Tree, masks: Sequence[Path], unasked: bool) -> str | None:
 def yolo_config(tree: Tree) -> Path | None:
     """The YAML file that names YOLO's classes. ``data.yaml`` overrules the others."""
     paths = [file.path for file in tree.others if file.path.suffix.lower() in (".yaml", ".yml")]
-    paths = [
-        p for p in [p for p in paths if p.stem == "data"] or paths if read_yaml(p).get("names")
-    ]
+    usual = [path for path in paths if path.stem == "data"]
+    paths = [path for path in usual or paths if read_yaml(path).get("names")]
     if len({path.name for path in paths}) > 1 and len({read_table(p).digest for p in paths}) > 1:
         raise UserError(f"{paths[0]} and others list other classes. Name the right one data.yaml.")
     return next(iter(paths), None)

@@ -28,12 +28,9 @@ def read(file: File) -> list[Surface]:
         length = int.from_bytes(content[12:16], "little")
         tree = json.loads(content[20 : 20 + length] if content[:4] == b"glTF" else content)
         _refuse_unread_features(tree)
-        uris = (
-            each.get("uri", "data:") for key in ("buffers", "images") for each in tree.get(key, ())
-        )
-        files = {
-            u: beside(file, unquote(u)).read_bytes() for u in uris if not u.startswith("data:")
-        }
+        named = (each for key in ("buffers", "images") for each in tree.get(key, ()))
+        uris = (each["uri"] for each in named if not each.get("uri", "data:").startswith("data:"))
+        files = {uri: beside(file, unquote(uri)).read_bytes() for uri in uris}
         with _raising_logged_errors():
             scene = trimesh.load_scene(io.BytesIO(content), kind.lower(), files, process=False)
         placed = (scene.graph[node] for node in scene.graph.nodes_geometry)
@@ -49,10 +46,8 @@ def _refuse_unread_features(tree: dict[str, Any]) -> None:
     unread = [name for name in tree.get("extensionsRequired", ()) if not name.startswith(HARMLESS)]
     for material in tree.get("materials", ()):
         texture = material.get("pbrMetallicRoughness", {}).get("baseColorTexture", {})
-        unread += [
-            *texture.get("extensions", ()),
-            *["a second UV map"] * texture.get("texCoord", 0),
-        ]
+        unread += texture.get("extensions", ())
+        unread += ["a second UV map"] * texture.get("texCoord", 0)
     modes = [each.get("mode") for mesh in tree.get("meshes", ()) for each in mesh["primitives"]]
     for feature in unread + ["triangle fans"] * (TRIANGLE_FAN in modes):
         raise Damaged(f"uses {feature}, which unpoolx does not read")

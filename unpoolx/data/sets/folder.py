@@ -204,9 +204,8 @@ class UserFolder(SegmentationSource):
 
     def _sizes(self) -> str:
         counts = ", ".join(f"{len(part):,} {name}" for name, part in self.parts.items())
-        return (
-            f"Data in {self.root}{' without a problem' if self.report.problems else ''}: {counts}."
-        )
+        which = " without a problem" if self.report.problems else ""
+        return f"Data in {self.root}{which}: {counts}."
 
     def _print(self, lines: list[str]) -> None:
         for line in dict.fromkeys(lines):
