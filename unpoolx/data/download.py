@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import ssl
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -127,8 +128,14 @@ def _install_once(
 
 
 class _Bar(tqdm):
+    """As pooch needs it, also where a server does not state the size."""
+
     def __bool__(self) -> bool:
-        return True  # tqdm's is false without a total, and pooch would then not advance it
+        return True
+
+    def reset(self, total: float | None = None) -> None:
+        """pooch ends by this and a step of the whole size. The clock must run on."""
+        self.n = 0 if self.total else self.n
 
 
 def _download(archive: Archive, folder: Path) -> Path:
@@ -137,6 +144,7 @@ def _download(archive: Archive, folder: Path) -> Path:
 
     pooch.get_logger().setLevel("WARNING")  # its notes are meant for a package's authors
     name, trusted = archive.file_name, ssl.get_default_verify_paths()
+    known_hash, handled = archive.md5 and f"md5:{archive.md5}", sys.exc_info()[1]
     with _Bar(desc=name, unit="B", unit_scale=True) as bar:
         downloader = pooch.HTTPDownloader(
             progressbar=bar,
@@ -146,19 +154,17 @@ def _download(archive: Archive, folder: Path) -> Path:
             verify=trusted.cafile or trusted.capath or True,  # the system's may have a proxy's
         )
         try:
-            known_hash = archive.md5 and f"md5:{archive.md5}"
-            return Path(pooch.retrieve(archive.url, known_hash, name, folder, None, downloader))
+            pooch.retrieve(archive.url, known_hash, name, folder, downloader=downloader)
         except requests.exceptions.ChunkedEncodingError as error:
             raise UserError(f"{name} broke off") from error
         except requests.RequestException as error:
-            raise UserError(str(_first_cause(error))) from error
+            cause: BaseException = error  # such as "Connection refused", under requests' wrappers
+            while cause.__context__ and cause.__context__ is not handled:
+                cause = cause.__context__
+            raise UserError(str(cause)) from error
         except ValueError as error:
             raise UserError(f"{name} is not the file that has md5 {archive.md5}") from error
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """requests wraps "Connection refused" in several lines about its pools and retries."""
-    return _first_cause(error.__context__) if error.__context__ else error
+    return folder / name
 
 
 def _unpack(file: Path, folder: Path) -> None:
