@@ -91,7 +91,10 @@ def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
 def to_rgb(image: Image.Image, path: str | Path, exif_orientation: int = 1) -> Tensor:
     """An image of any mode as RGB, uint8, 3 x H x W. `path` is for errors."""
     if image.mode.startswith("I") or image.mode == "F":
-        image = _to_eight_bits(image, path)
+        values = np.asarray(image)
+        if image.mode != "F" and 0 <= values.min() <= values.max() <= 65535:
+            values = values.astype(np.uint16)  # Pillow keeps some 16-bit files in 32 bits
+        image = Image.fromarray(to_bytes(values, path))
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # Pillow warns about going straight to RGB
     try:
@@ -101,17 +104,16 @@ def to_rgb(image: Image.Image, path: str | Path, exif_orientation: int = 1) -> T
     return torch.from_numpy(upright(pixels, exif_orientation)).permute(2, 0, 1).contiguous()
 
 
-def _to_eight_bits(image: Image.Image, path: str | Path) -> Image.Image:
+def to_bytes(pixels: np.ndarray, name: str | Path) -> np.ndarray:
     """Scale by the type's range, never by the image's own, which would differ from file to file."""
-    values = np.asarray(image)
-    top = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= top:
+    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+        return np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype not in (np.uint8, np.uint16):
         raise UserError(
-            f"{path} has values from {values.min():g} to {values.max():g}, so its brightness scale "
-            "is unknown. Save it with 8 or 16 bits, or as floats from 0 to 1."
+            f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, so its "
+            "brightness scale is unknown. Give uint8, uint16, or floats from 0 to 1."
         )
-    scaled = np.rint(values * 255) if image.mode == "F" else values >> 8
-    return Image.fromarray(scaled.astype(np.uint8))
+    return (pixels >> 8 if pixels.dtype == np.uint16 else pixels).astype(np.uint8, order="C")
 
 
 def _why_unidentified(path: Path) -> str:

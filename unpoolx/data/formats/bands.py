@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unpoolx.data.formats.page import Page
 from unpoolx.data.formats.rasters import describe, read_page
-from unpoolx.data.images import read_image
+from unpoolx.data.images import read_image, to_bytes
 from unpoolx.errors import UserError
 
 MAX_BANDS = 1024
@@ -138,7 +138,7 @@ def in_bands(page: Page, bands: Bands, name: str | Path) -> Tensor:
         )
     pixels = pixels[..., : count if own + page.alpha == count else own]
     if bands == RGB:
-        image = torch.from_numpy(_to_bytes(pixels, name)).permute(2, 0, 1)
+        image = torch.from_numpy(to_bytes(pixels, name)).permute(2, 0, 1)
         return image.expand(3, -1, -1).contiguous()
     with np.errstate(over="ignore"):
         values = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
@@ -179,17 +179,6 @@ def shown(image: Tensor, bands: Bands | None = None) -> Tensor:
 def _can_give(own: int, alpha: bool, count: int) -> bool:
     """Grey and colour stand in for each other, and alpha can be kept or dropped."""
     return count in (own, own + alpha) or {own, count} == {1, 3}
-
-
-def _to_bytes(pixels: np.ndarray, name: str | Path) -> np.ndarray:
-    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
-        return np.rint(pixels * 255).astype(np.uint8)
-    if pixels.dtype not in (np.uint8, np.uint16):
-        raise UserError(
-            f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, so its "
-            "brightness scale is unknown. Give uint8, uint16, or floats from 0 to 1."
-        )
-    return (pixels >> 8 if pixels.dtype == np.uint16 else pixels).astype(np.uint8, order="C")
 
 
 def _counted(bands: int) -> str:
