@@ -76,7 +76,7 @@ def orientation(image: Image.Image) -> int:
         tag = image.getexif().get(ExifTags.Base.Orientation)
     except _DAMAGE:
         return 1
-    return int(tag) if tag in range(1, 9) else 1
+    return int(tag) if tag and tag in range(1, 9) else 1
 
 
 def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:

@@ -33,7 +33,8 @@ class UserFolder(SegmentationSource):
     splits are then fixed, and each split is checked only when it is asked for.
     """
 
-    @wraps(Keys.__init__, assigned=())  # the registry reads a set's keys from this signature
+    # The registry reads a set's keys from its signature.
+    @wraps(Keys.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, **given: Any) -> None:
         self.keys = keys = Keys(**given)
         self.root, self.run = existing_folder(keys.root), keys.run or {}
