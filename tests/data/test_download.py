@@ -187,7 +187,8 @@ def test_waiters_take_over_from_a_killed_process_and_download_once(server, cache
     with ThreadPoolExecutor(3) as pool:
         child = subprocess.Popen([sys.executable, "-c", CHILD, url])
         try:
-            wait_for(lambda: content_of(cache) or child.poll() is not None)
+            # The partial file is made before the request is sent.
+            wait_for(lambda: (server.requests and content_of(cache)) or child.poll() is not None)
             waiters = [pool.submit(fetch, Archive(url)) for _ in range(3)]
             wait_for(all_are_waiting)
             assert not (cache / "toys").exists()
