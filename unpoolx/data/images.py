@@ -19,17 +19,6 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".png", ".tga", ".tif", ".tiff"}
     | {".pbm", ".pgm", ".pnm", ".ppm", ".webp"}
 )
-
-# What brings the stored pixels upright, for each EXIF orientation but the plain one.
-_TRANSPOSES = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # what Pillow's decoders raise
 
 
@@ -78,7 +67,7 @@ def naming_faults(path: str | Path, damage: tuple[type[Exception], ...] = ()) ->
 def read_image(path: str | Path) -> Tensor:
     """The picture as a viewer shows it: upright, RGB, uint8, 3 x H x W. Alpha is dropped."""
     image = open_image(path)
-    return to_rgb(turn(image, orientation(image)), path)
+    return to_rgb(image, path, orientation(image))
 
 
 def orientation(image: Image.Image) -> int:
@@ -87,38 +76,44 @@ def orientation(image: Image.Image) -> int:
         tag = image.getexif().get(ExifTags.Base.Orientation)
     except _DAMAGE:
         return 1
-    return int(tag) if tag in _TRANSPOSES else 1
+    return int(tag) if tag and tag in range(1, 9) else 1
 
 
-def turn(image: Image.Image, exif_orientation: int) -> Image.Image:
-    """Bring upright an image that is stored in this orientation."""
-    return image if exif_orientation == 1 else image.transpose(_TRANSPOSES[exif_orientation])
+def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
+    """H x W x C pixels that are stored in this orientation, contiguous and in native byte order."""
+    if exif_orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if exif_orientation in (3, 4, 7, 8) else 1
+    columns = -1 if exif_orientation in (2, 3, 6, 7) else 1
+    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), ["C", "W"])
 
 
-def to_rgb(image: Image.Image, path: str | Path) -> Tensor:
+def to_rgb(image: Image.Image, path: str | Path, exif_orientation: int = 1) -> Tensor:
     """An image of any mode as RGB, uint8, 3 x H x W. `path` is for errors."""
     if image.mode.startswith("I") or image.mode == "F":
-        image = _to_eight_bits(image, path)
+        values = np.asarray(image)
+        if image.mode != "F" and 0 <= values.min() <= values.max() <= 65535:
+            values = values.astype(np.uint16)  # Pillow keeps some 16-bit files in 32 bits
+        image = Image.fromarray(to_bytes(values, path))
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # Pillow warns about going straight to RGB
     try:
         pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
     except ValueError:
         raise UserError(f"{path} is in the colour mode {image.mode}. Save it as RGB.") from None
-    return torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
+    return torch.from_numpy(upright(pixels, exif_orientation)).permute(2, 0, 1).contiguous()
 
 
-def _to_eight_bits(image: Image.Image, path: str | Path) -> Image.Image:
+def to_bytes(pixels: np.ndarray, name: str | Path) -> np.ndarray:
     """Scale by the type's range, never by the image's own, which would differ from file to file."""
-    values = np.asarray(image)
-    top = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= top:
+    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+        return np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype not in (np.uint8, np.uint16):
         raise UserError(
-            f"{path} has values from {values.min():g} to {values.max():g}, so its brightness scale "
-            "is unknown. Save it with 8 or 16 bits, or as floats from 0 to 1."
+            f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, so its "
+            "brightness scale is unknown. Give uint8, uint16, or floats from 0 to 1."
         )
-    scaled = np.rint(values * 255) if image.mode == "F" else values >> 8
-    return Image.fromarray(scaled.astype(np.uint8))
+    return (pixels >> 8 if pixels.dtype == np.uint16 else pixels).astype(np.uint8, order="C")
 
 
 def _why_unidentified(path: Path) -> str:

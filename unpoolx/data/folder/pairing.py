@@ -245,7 +245,7 @@ def read_list(path: Path, split: str) -> list[tuple[str, ...]]:
     return entries
 
 
-def _lists(tree: Tree, spec: Spec) -> list[tuple[Path, str]]:
+def list_paths(tree: Tree, spec: Spec) -> list[tuple[Path, str]]:
     return [(tree.root / x, split) for split, names in spec.splits.lists.items() for x in names]
 
 
@@ -253,7 +253,7 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
     """A list is a file or a folder. Without a training list, other images are for training."""
     images = [*found.pairs, *(file for file, lack in found.lone.items() if lack[0] == "mask")]
     finder, unused, listed = Finder(images, found.pairs), Finder(gone), dict[File, str]()
-    for path, split in sorted(_lists(tree, spec), key=lambda each: len(each[0].parts)):
+    for path, split in sorted(list_paths(tree, spec), key=lambda each: len(each[0].parts)):
         if path.is_dir():  # the inner folder wins
             listed |= {image: split for image in images if image.path.is_relative_to(path)}
             continue
@@ -264,13 +264,10 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
             image = finder.one(line, split, path, report)
             if image and (first := listed.setdefault(image, split)) != split:
                 report.problem(image.path, f"is in both '{first}' and '{split}'. Keep one.", split)
+    lists = spec.splits.lists
     for file in [*found.pairs, *found.lone]:
         own = found.pairs[file].split if file in found.pairs else found.lone[file][1]
-        if (
-            file not in listed
-            and "train" in spec.splits.lists
-            and own in (None, *spec.splits.lists)
-        ):
+        if file not in listed and "train" in lists and own in (None, *lists):
             found.drop(file, NO_LIST)
         elif file in found.pairs:
             found.pairs[file] = found.pairs[file]._replace(split=listed.get(file, own))
@@ -280,7 +277,7 @@ def _apply_lists(found: Pairing, tree: Tree, spec: Spec, gone: set[File], report
 
 def _listed_pairs(tree: Tree, spec: Spec, gone: set[File], report: Report) -> Pairing:
     finder, pairs = Finder(tree.pictures), dict[File, Pair]()
-    for path, split in _lists(tree, spec):
+    for path, split in list_paths(tree, spec):
         for line in read_list(path, split):
             image, mask = (finder.one(entry, split, path, report) for entry in (line[0], line[-1]))
             if not image or not mask or image in gone:
@@ -345,15 +342,12 @@ def by_split(found: Pairing, tree: Tree, spec: Spec, report: Report) -> dict[str
     homes = {path.parent for path in found.paths()} if tree.split_folders else set()
     above = homes.union(*(home.parents for home in homes))  # not, say, another tool's runs/val
     places = {split: path for path, split in tree.split_folders.items() if path.parent in above}
-    places |= {split: path for path, split in _lists(tree, spec)}
+    places |= {split: path for path, split in list_paths(tree, spec)}
     faulty = {problem.split for problem in report.problems}
     for split, path in places.items() if spec.splits.from_ != "none" else ():
         if not splits[split] and split not in faulty:
-            files = (
-                read_list(path, split)
-                if path.is_file()
-                else [f for f in tree.pictures if f.split == split]
-            )
+            pictures = [file for file in tree.pictures if file.split == split]
+            files = read_list(path, split) if path.is_file() else pictures
             if split != "test" or not files:
                 text = f"has no image with a mask, so '{split}' is empty. Fill it or remove it."
                 report.problem(path, text, split)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from unpoolx.data.formats.page import Page, Raster, require_page_size, upright
+from unpoolx.data.formats.page import Page, Raster, require_page_size
 from unpoolx.data.formats.pillow import from_pillow
-from unpoolx.data.images import naming_faults, opened
+from unpoolx.data.images import naming_faults, opened, upright
 from unpoolx.errors import UserError
 
 MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W x C
@@ -84,6 +84,21 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
     if codes and palette.tolist() != [[0], [255]]:  # plain black and white is as in any format
         return Page(pixels, False, series.no_data, 1, palette, series.band_names)
     return Page(palette[pixels].reshape(*pixels.shape[:2], -1), band_names=series.band_names)
+
+
+def spacing(path: Path) -> tuple[float, ...]:
+    """A plain TIFF's dots per inch are for printing, and do not count."""
+    with _opened(path) as file:
+        if file.ome_metadata:
+            image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
+            pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+            width = pixels.get("PhysicalSizeX", 0)
+            return tuple(pixels.get(f"PhysicalSize{axis}", width) for axis in "ZYX")
+        if (notes := file.imagej_metadata or {}).get("unit"):
+            columns, rows = file.pages.first.resolution
+            return notes.get("spacing", 1), 1 / (rows or -1), 1 / (columns or -1)
+        columns, rows, *_ = file.pages.first.tags.valueof("ModelPixelScaleTag", (0, 0))
+        return 1, rows, columns
 
 
 def has_position(path: Path) -> bool:
