@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
+from unpoolx.api.config import full_recipe_names
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.intervals import margin
 from unpoolx.comparison.markup import markdown_table
@@ -105,9 +106,9 @@ def run_table() -> str:
 def unrun_recipes() -> str:
     rows = (row for name, row in ROWS.items() if read_result(name))
     run = " ".join(word for row in rows for word in (row.command, *row.conditions.values()))
-    run += " experiment=small_set "  # by benchmark_baselines.py
-    recipes = sorted(file.stem for file in (ROOT / "configs" / "experiment").glob("*.yaml"))
-    return ", ".join(f"`{name}`" for name in recipes if f"experiment={name} " not in run) + "."
+    run += " experiment=small_set experiment=own_small_set_pretrained "  # by benchmark_baselines.py
+    names = (full for name, full in full_recipe_names().items() if f"experiment={name} " not in run)
+    return ", ".join(f"`{name}`" for name in sorted(names)) + "."
 
 
 def compared(result: Result) -> list[Row]:

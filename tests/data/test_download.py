@@ -66,7 +66,7 @@ def test_downloads_once_with_progress(server, cache, capsys, name, pack):
     assert fetch(archive) == fetch(archive) == cache / "toys" / "toys-1.0"
     assert content_of(cache) == COMPLETE
     assert len(server.requests) == 1
-    assert f"{name}: 100%" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
 
 
 def test_other_files_are_kept_as_they_are(server, cache):
@@ -110,7 +110,7 @@ def test_offline_it_says_what_to_put_where(closed_port_url, cache):
     ("offer", "md5", "message"),
     [
         (("more.zip", zipped(FILES)), "0" * 32, "has md5"),
-        (("more.zip", zipped(FILES), 10_000), None, "broke off"),
+        (("more.zip", zipped(FILES), 10_000), None, "did not arrive whole"),
         (("more.zip", b"<html>Sign in</html>"), None, "not an archive"),
         (("more.zip", zipped(FILES).replace(b"kite", b"bite")), None, "damaged"),
         (("more.tgz", tarred(FILES)[:-60]), None, "damaged"),

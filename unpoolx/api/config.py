@@ -36,7 +36,7 @@ def groups() -> set[str]:
     return {each.name for each in resources.files("unpoolx.configs").iterdir() if each.is_dir()}
 
 
-def _full_names() -> dict[str, str]:
+def full_recipe_names() -> dict[str, str]:
     """By each recipe's file name, the name that says whose it is."""
     files = resources.files("unpoolx.configs").joinpath("experiment").iterdir()
     names = [each.name.removesuffix(".yaml") for each in files if each.is_file()]
@@ -45,14 +45,15 @@ def _full_names() -> dict[str, str]:
 
 
 def experiment_aliases() -> dict[str, str]:
-    return {full: name for name, full in _full_names().items() if full != name} | aliases("paper_")
+    prefixed = {full: name for name, full in full_recipe_names().items() if full != name}
+    return prefixed | aliases("paper_")
 
 
 def recipe_of(overrides: list[str]) -> str | None:
     """The full name of what experiment= chose."""
     name = _given(overrides).get("experiment", "null").strip("'\"")
     name = experiment_aliases().get(name, name)
-    return None if name == "null" else _full_names().get(name, name)
+    return None if name == "null" else full_recipe_names().get(name, name)
 
 
 def compose(command: str, overrides: list[str], config_dir: str | None = None) -> DictConfig:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import ssl
-import sys
 import tarfile
 import zipfile
 import zlib
@@ -22,7 +21,6 @@ from unpoolx.messages import stderr_log
 
 CACHE_VARIABLE = "UNPOOLX_DATA"
 TIMEOUT = 15  # seconds of silence from a server
-CHUNK = 1 << 14  # pooch counts each read as a whole chunk, so larger ones would mislead its bar
 TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".deb")
 
 
@@ -127,44 +125,24 @@ def _install_once(
         lock.release()
 
 
-class _Bar(tqdm):
-    """As pooch needs it, also where a server does not state the size."""
-
-    def __bool__(self) -> bool:
-        return True
-
-    def reset(self, total: float | None = None) -> None:
-        """pooch ends by this and a step of the whole size. The clock must run on."""
-        self.n = 0 if self.total else self.n
-
-
 def _download(archive: Archive, folder: Path) -> Path:
     import pooch  # slow to import
-    import requests
 
     pooch.get_logger().setLevel("WARNING")  # its notes are meant for a package's authors
-    name, trusted = archive.file_name, ssl.get_default_verify_paths()
-    known_hash, handled = archive.md5 and f"md5:{archive.md5}", sys.exc_info()[1]
-    with _Bar(desc=name, unit="B", unit_scale=True) as bar:
-        downloader = pooch.HTTPDownloader(
-            progressbar=bar,
-            chunk_size=CHUNK,
-            timeout=TIMEOUT,
-            headers={"User-Agent": "unpoolx", "Accept-Encoding": "identity"},
-            verify=trusted.cafile or trusted.capath or True,  # the system's may have a proxy's
-        )
-        try:
-            pooch.retrieve(archive.url, known_hash, name, folder, downloader=downloader)
-        except requests.exceptions.ChunkedEncodingError as error:
-            raise UserError(f"{name} broke off") from error
-        except requests.RequestException as error:
-            cause: BaseException = error  # such as "Connection refused", under requests' wrappers
-            while cause.__context__ and cause.__context__ is not handled:
-                cause = cause.__context__
-            raise UserError(str(cause)) from error
-        except ValueError as error:
-            raise UserError(f"{name} is not the file that has md5 {archive.md5}") from error
-    return folder / name
+    trusted = ssl.get_default_verify_paths()  # the system's certificates may include a proxy's
+    downloader = pooch.HTTPDownloader(
+        progressbar=True,
+        timeout=TIMEOUT,
+        headers={"User-Agent": "unpoolx", "Accept-Encoding": "identity"},
+        verify=trusted.cafile or trusted.capath or True,
+    )
+    name, known_hash = archive.file_name, archive.md5 and f"md5:{archive.md5}"
+    try:
+        return Path(pooch.retrieve(archive.url, known_hash, name, folder, downloader=downloader))
+    except OSError as error:
+        raise UserError(f"{name} did not arrive whole: {error}") from error
+    except ValueError as error:
+        raise UserError(f"{name} is not the file that has md5 {archive.md5}") from error
 
 
 def _unpack(file: Path, folder: Path) -> None:
