@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 DEVICE ?= cuda
-EXTRAS ?= dev$(shell nvidia-smi -L > /dev/null 2>&1 && echo ,cuda)
+EXTRAS ?= timm$(shell nvidia-smi -L > /dev/null 2>&1 && echo ,cuda)
 TESTS ?= -n 2
 
 .PHONY: train test lint gpu platforms
@@ -10,15 +10,15 @@ TESTS ?= -n 2
 train: .venv/installed
 	$(BIN)/python train.py model=segnet
 
-test: .venv/installed
+test: .venv/dev
 	$(BIN)/python -m pytest $(TESTS)
 
-lint: .venv/installed
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-gpu: .venv/installed
+gpu: .venv/dev
 	PYTHON=$(BIN)/python scripts/measure_gpu.sh $(DEVICE)
 
 platforms:
@@ -28,4 +28,8 @@ platforms:
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install $(PINS) -e ".[$(EXTRAS)]"
+	touch $@
+
+.venv/dev: .venv/installed
+	$(BIN)/pip install $(PINS) -e ".[dev]"
 	touch $@

@@ -49,6 +49,13 @@ def test_a_name_with_one_meaning_takes_its_own_prefix_alone():
         row_name("paper_fcn_camvid")
 
 
+@pytest.mark.parametrize("chosen", [[], ["model=segnet"]])
+def test_a_full_name_keeps_what_the_recipe_sets_for_one_model(chosen):
+    config = compose("train", ["experiment=own_small_set", *chosen])
+    assert config.model.width == 0.25
+    assert config == compose("train", ["experiment=small_set", *chosen])
+
+
 def test_shipped_weights_have_both_names():
     assert checkpoint.locate("enet_camvid") == checkpoint.locate("own_enet_camvid")
     configs = (compose("train", [f"init={name}"]) for name in ("enet_camvid", "own_enet_camvid"))

@@ -12,7 +12,7 @@ from unpoolx.data.sets import crackforest
 
 PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
 SHORT = ["trainer.max_steps=1", "trainer.batch_size=2", "trainer.batch_norm_batches=1"]
-SHORT += ["trainer.device=cpu", "trainer.workers=0", "augment.crop=[32,32]", "model.width=0.0625"]
+SHORT += ["trainer.device=cpu", "trainer.workers=0", "augment.crop=[32,32]"]
 
 
 def test_the_commands_make_every_file_that_the_page_names(tmp_path, monkeypatch):
@@ -32,6 +32,7 @@ def test_the_commands_make_every_file_that_the_page_names(tmp_path, monkeypatch)
         else:
             run_command(first, [*rest, *SHORT * (first in ("train", "compare"))])
 
+    assert "width: 0.25" in Path("runs/cracks/config.yaml").read_text("utf-8")
     named = re.findall(r"`([\w/-]+\.(?:png|md|pt))`", page)
     assert len(named) > 5
     assert [name for name in named if not any(Path().rglob(name))] == []

@@ -29,6 +29,7 @@ PART_GROUPS = ("model", "decoder", "data")
 BUILT_IN_DATA = {"reconstruction": "digits", "generation": "toy_chairs"}
 LOSS_ARGUMENTS = "loss_arguments"  # task.loss.KEY waits here, as task.loss is a name by then
 OUR_RECIPES = ("own_", "small_set", "swwae_")
+PER_MODEL = "experiment/per_model"
 RESUMED = "resumed"  # the name under which Hydra finds a resumed run's config
 
 
@@ -98,6 +99,9 @@ def _options(overrides: list[str], config_dir: str | None) -> Iterator[tuple[tup
         # Storing them all would slow every call. A user's own recipe may build on a short form.
         if alias in SHORT_FORMS or any(alias in each for each in overrides):
             yield ("experiment", alias), {"defaults": [name]}
+            for file in (folders[0] / PER_MODEL).iterdir():  # looked up by the name as typed
+                if (stem := file.name.removesuffix(".yaml")).startswith(f"{name}_"):
+                    yield (PER_MODEL, alias + stem.removeprefix(name)), {"defaults": [stem]}
     for group in PART_GROUPS:
 
         def lacks_file(name: str, group: str = group) -> bool:
