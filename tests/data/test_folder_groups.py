@@ -213,6 +213,10 @@ def test_a_named_copy_stays_with_its_original(tmp_path, form, copies):
     [
         ("split.csv", "Split;Image\ntrain;ash.png\ntrain;beech.png\nvalidation;cork\ntest;dill"),
         (
+            "split.csv",
+            "image,split,a;b;c;d\nash,train,;;;\nbeech,train,;;;\ncork,val,;;;\ndill,test,;;;",
+        ),
+        (
             "splits.json",
             '{"train": ["ash", "beech"], "val": ["images/cork.png"], "test": ["dill"]}',
         ),

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -253,12 +253,13 @@ def read_text(path: Path) -> str:
     return visible(str(best))
 
 
-def read_csv(path: Path) -> list[list[str]]:
-    """By the delimiter that most lines have."""
-    lines = read_text(path).splitlines()
-    delimiter = max("\t;,", key=lambda each: sum(each in line for line in lines))
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+def csv_readings(path: Path) -> Iterator[list[list[str]]]:
+    """The rows by each delimiter, first by the one that most lines have, and most often."""
+    lines = (text := read_text(path)).splitlines()
+    uses = {each: (sum(each in line for line in lines), text.count(each)) for each in "\t;,"}
+    for delimiter in sorted(uses, key=uses.__getitem__, reverse=True):
+        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        yield [[cell.strip() for cell in row] for row in rows]
 
 
 def visible(text: str) -> str:

@@ -194,7 +194,7 @@ def _named(by: str, samples: Samples) -> list[str | None]:
 
 def _listed(table: Path, samples: Samples) -> list[str | None]:
     """One column has images. The group is in the other, or under a header such as `patient`."""
-    paths, rows = [s.pair.address for s in samples], fs.read_csv(table)
+    paths, rows = [s.pair.address for s in samples], next(fs.csv_readings(table))
     finder = Finder(fs.File(path, Path(path), (), None) for path in {*paths})
     hits = Counter(k for row in rows for k, cell in enumerate(row) if finder.find(cell))
     image = max(sorted(hits), key=hits.__getitem__, default=0)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from unpoolx.data.folder.files import read_csv, read_text, split_named
+from unpoolx.data.folder.files import csv_readings, read_text, split_named
 
 _NAME = re.compile(r"(?i).*splits?\.(csv|json)")
 _SPLIT_HEADER, _IMAGE_HEADER = "split|(sub)?set", "(image|img|file).*|name|path|id"
@@ -31,12 +31,13 @@ def _json_rows(text: str) -> list[tuple[str, str]]:
 
 
 def _csv_rows(path: Path) -> list[tuple[str, str]]:
-    rows = [row for row in read_csv(path) if sum(map(bool, row)) > 1]
-    for start, header in enumerate(rows):
-        split, image = (_column(header, each) for each in (_SPLIT_HEADER, _IMAGE_HEADER))
-        if split is not None and image is not None:
-            whole = (row for row in rows[start + 1 :] if len(row) > max(split, image))
-            return [(row[split], row[image]) for row in whole]
+    for reading in csv_readings(path):
+        rows = [row for row in reading if sum(map(bool, row)) > 1]
+        for start, header in enumerate(rows):
+            split, image = (_column(header, each) for each in (_SPLIT_HEADER, _IMAGE_HEADER))
+            if split is not None and image is not None:
+                whole = (row for row in rows[start + 1 :] if len(row) > max(split, image))
+                return [(row[split], row[image]) for row in whole]
     return []
 
 
