@@ -28,6 +28,15 @@ def test_photos_come_upright(tmp_path, suffix, orientation):
         np.testing.assert_array_equal(pixels(path), ImageOps.exif_transpose(Image.open(file)))
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_of_one_row_comes_upright(tmp_path, orientation):
+    exif, path = Image.Exif(), tmp_path / "row.png"
+    exif[0x0112] = orientation
+    Image.fromarray(RGB[:1]).save(path, exif=exif)
+    with path.open("rb") as file:
+        np.testing.assert_array_equal(pixels(path), ImageOps.exif_transpose(Image.open(file)))
+
+
 @pytest.mark.parametrize(
     ("name", "image"),
     [

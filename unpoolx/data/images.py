@@ -85,7 +85,10 @@ def upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
         pixels = pixels.swapaxes(0, 1)
     rows = -1 if exif_orientation in (3, 4, 7, 8) else 1
     columns = -1 if exif_orientation in (2, 3, 6, 7) else 1
-    return np.require(pixels[::rows, ::columns], pixels.dtype.newbyteorder("="), ["C", "W"])
+    turned = pixels[::rows, ::columns]
+    if -1 in (rows, columns):  # a reversed axis of length 1 passes for contiguous, but not in torch
+        turned = turned.copy()
+    return np.require(turned, pixels.dtype.newbyteorder("="), ["C", "W"])
 
 
 def to_rgb(image: Image.Image, path: str | Path, exif_orientation: int = 1) -> Tensor:
