@@ -12,7 +12,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests = {}, []
+        self.files, self.requests, self.headers = {}, [], {}
         self.flowing = threading.Event()  # while clear, replies stop half way
         self.flowing.set()
 
@@ -31,7 +31,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(404)
         content, size = self.server.files[self.path]
         self.send_response(200)
-        self.send_header("Content-Length", str(size))
+        for header in (self.server.headers | {"Content-Length": str(size)}).items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(content[: size // 2])
         self.server.flowing.wait()

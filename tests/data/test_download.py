@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import io
 import subprocess
@@ -76,6 +77,13 @@ def test_other_files_are_kept_as_they_are(server, cache):
     assert (cache / "toys/labels/a.idx.gz").stat().st_mode == (cache / "usual").stat().st_mode
 
 
+def test_a_gz_file_that_the_server_calls_encoded_stays_compressed(server, cache):
+    content = gzip.compress(b"ball" * 500)
+    server.headers["Content-Encoding"] = "gzip"
+    fetch(Archive(server.offer("a.gz", content), hashlib.md5(content).hexdigest(), "labels"))
+    assert content_of(cache) == {"toys/labels/a.gz": content}
+
+
 def test_downloads_go_through_the_proxy(server, cache, closed_port_url, monkeypatch):
     server.files[closed_port_url] = (content := zipped(FILES)), len(content)
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
@@ -109,8 +117,8 @@ def test_offline_it_says_what_to_put_where(closed_port_url, cache):
 @pytest.mark.parametrize(
     ("offer", "md5", "message"),
     [
-        (("more.zip", zipped(FILES)), "0" * 32, "has md5"),
-        (("more.zip", zipped(FILES), 10_000), None, "did not arrive whole"),
+        (("more.zip", zipped(FILES)), "0" * 32, "does not match the known hash"),
+        (("more.zip", zipped(FILES), 10_000), None, "IncompleteRead"),
         (("more.zip", b"<html>Sign in</html>"), None, "not an archive"),
         (("more.zip", zipped(FILES).replace(b"kite", b"bite")), None, "damaged"),
         (("more.tgz", tarred(FILES)[:-60]), None, "damaged"),

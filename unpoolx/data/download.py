@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 from tqdm import tqdm
@@ -132,17 +132,22 @@ def _download(archive: Archive, folder: Path) -> Path:
     trusted = ssl.get_default_verify_paths()  # the system's certificates may include a proxy's
     downloader = pooch.HTTPDownloader(
         progressbar=True,
+        chunk_size=1 << 16,
         timeout=TIMEOUT,
         headers={"User-Agent": "unpoolx", "Accept-Encoding": "identity"},
+        hooks={"response": _keep_compressed},
         verify=trusted.cafile or trusted.capath or True,
     )
     name, known_hash = archive.file_name, archive.md5 and f"md5:{archive.md5}"
     try:
         return Path(pooch.retrieve(archive.url, known_hash, name, folder, downloader=downloader))
-    except OSError as error:
-        raise UserError(f"{name} did not arrive whole: {error}") from error
-    except ValueError as error:
-        raise UserError(f"{name} is not the file that has md5 {archive.md5}") from error
+    except (OSError, ValueError) as error:  # the second is for a wrong sum
+        raise UserError(f"{name} could not be fetched: {error}") from error
+
+
+def _keep_compressed(response: Any, **_: object) -> None:
+    """Some servers label a .gz file as encoded, but its sum is that of the file as it is."""
+    response.raw.headers.discard("Content-Encoding")
 
 
 def _unpack(file: Path, folder: Path) -> None:
