@@ -1,7 +1,7 @@
 max_steps: 10000 # optimiser steps
 max_epochs: null # if set, decides max_steps
 max_minutes: null # save and stop after this long; resume= goes on
-patience: null # end the run after this many validations in a row with no better score
+patience: null # end the run after this many validations in a row with no better score; metrics.json then has stopped_early
 min_loss_drop: null # patience waits for the training loss to fall by this share instead; such as 0.02
 min_steps: null # patience ends no run sooner
 ema: null # validate and save a moving average of the weights, with this decay; such as 0.999
