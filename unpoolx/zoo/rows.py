@@ -233,7 +233,7 @@ ROWS = {
         "decoders",
         "ResNet-18 on CamVid",
         "experiment=own_decoders_camvid_resnet18 decoders=[switch,zero,transpose,skip,switch_skip] "
-        "seeds=[0,1,2] learning_rates=[0.001,0.003,0.01] search_steps=500",
+        "seeds=[0,1,2]",
         pretraining="ImageNet",
     ),
     "decoders_camvid_full": ZooRow(
