@@ -38,8 +38,10 @@ def unpack(packed: Tensor, channels: int, geometry: Geometry, channels_last: boo
         for byte in range(1, step):
             flat = flat | (packed[:, byte::step].long() << (8 * byte))
     else:
-        parts = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
-        flat = torch.stack(parts, -1).flatten(1)[:, : channels * math.prod(geometry.output_size)]
+        # Broadcast, not stacked, so that a compiler unpacks each switch where it is used.
+        shifts = torch.arange(0, 8, bits, dtype=packed.dtype, device=packed.device)
+        fields = (packed[..., None] >> shifts) & (2**bits - 1)
+        flat = fields.flatten(1)[:, : channels * math.prod(geometry.output_size)]
     if channels_last:
         return flat.reshape(packed.shape[0], *geometry.output_size, channels).movedim(-1, 1)
     return flat.reshape(packed.shape[0], channels, *geometry.output_size)

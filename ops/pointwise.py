@@ -31,6 +31,8 @@ def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor
     for number, tap in enumerate(others, 1):
         wins = (tap > best) | tap.isnan()  # the first of equal maxima, but the last of NaNs
         best, offsets = torch.where(wins, tap, best), torch.where(wins, number, offsets)
+    # Inductor stores what `as_strided` takes. Otherwise packing would read `x` a second time.
+    offsets = offsets.as_strided(offsets.shape, offsets.stride())
     return in_layout(best, channels_last), pack(offsets, geometry, channels_last)
 
 

@@ -152,3 +152,20 @@ def test_compiled_values_are_the_same_at_odd_sizes_ties_and_nans(device, backend
     assert 0 < sum(each.nbytes for each in kept) < x.nbytes / 2
     assert_same(got, want)
     assert_same(*(torch.autograd.grad(y, x, grad)[0] for y in (got, want)))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_compiled_pooling_reads_its_input_once(device, channels_last, request):
+    if device.type == "cpu":
+        request.getfixturevalue("heavy")
+    from torch._inductor import config, metrics
+
+    x = laid_out(awkward((2, 19, 122, 130), torch.float32), channels_last).to(device)
+    # Inductor pads such odd strides on a GPU, which must not move the switches.
+    with config.patch(disable_padding_cpu=False, force_disable_caches=True):
+        torch._logging.set_logs(inductor_metrics=True)  # or it does not count
+        request.addfinalizer(torch._logging.set_logs)
+        before = metrics.num_bytes_accessed
+        _, got = torch.compile(lambda x: ops.max_pool2d(x, 2), fullgraph=True)(x)
+    assert x.nbytes < metrics.num_bytes_accessed - before < 1.5 * x.nbytes
+    assert_same(got.packed, reference.max_pool(x.cpu(), got.geometry, channels_last)[1])
