@@ -143,6 +143,11 @@ def bind(
     for key in () if "**" in taken else given:
         if not taken:
             raise UserError(f"{name} takes no arguments, and was given {key}.")
+        if key not in taken and (owners := [e for e in names(kind) if key in keywords(kind, e)]):
+            raise UserError(
+                f"{name} has no argument '{key}'. It is for {', '.join(owners)}, and so is a "
+                f"recipe that sets it. {name} takes: {', '.join(sorted(taken))}."
+            )
         check_choice(f"{name} argument", key, taken)
     arguments = {key: value for key, value in (offered or {}).items() if key in taken} | dict(given)
     for key in required(taken):

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
         ("traner.max_steps=3", "Did you mean 'trainer'?"),
         ("+trainer.speed=3", "Unknown trainer key 'speed'"),
         ("+model.depth=3", "Unknown segnet_basic argument 'depth'"),
+        ("experiment=own_small_set_pretrained", "no argument 'encoder'. It is for encoder_decoder"),
         ("segnet", "Write key=value"),
         ("trainer.max_steps=many", "trainer.max_steps cannot be 'many'"),
         ("trainer.batch_size=0", "trainer.batch_size must be a number above 0"),
