@@ -143,14 +143,28 @@ def decoder_table(rows: list[Row], score: str) -> str:
     return markdown_table(header, body)
 
 
+def skip_control(rows: list[Row], score: str) -> Iterator[str]:
+    """Whether switches add anything once there are skips."""
+    named = {row.name: row for row in rows}
+    if {"switch_skip", "skip"} <= named.keys():
+        gaps = (
+            f"{difference(named['switch_skip'], named['skip'], each)} in {title(each)}"
+            for each in (score, "boundary_f1")
+        )
+        yield f"Against `skip`, `switch_skip` is {' and '.join(gaps)}."
+
+
 def comparison(name: str, row: ZooRow, result: Result) -> str:
     rows, config = compared(result), result["config"]
     height, width = config["augment"]["crop"]
     monitor = label(config["task"]["monitor"]).removesuffix(" %").replace("Mean", "mean")
     sentences = [
-        f"`{name}` has width {config['model']['width']}, and {result['steps']:,} steps of "
+        *skip_control(rows, row.score),
+        f"`{name}` has width {config['model']['width']:g}, and {result['steps']:,} steps of "
         f"{config['trainer']['batch_size']} crops of {height}x{width}.",
-        f"Its choices were made on validation {monitor}.",
+        f"Its choices were made on validation {monitor}."
+        if rows[0].search
+        else f"All share the rate {config['optim']['lr']:g}, with no search.",
         *rates_at_an_edge(rows),
         f"Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
     ]

@@ -77,6 +77,19 @@ def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
     assert answer in zoo_page.BLOCKS["decoder_answer"]()
 
 
+def test_switch_skip_is_set_against_skip(zoo_page, tmp_path, monkeypatch):
+    result = read_result("decoders_camvid_full")
+    rows = result["comparison"]["rows"]
+    joined = {"decoder": "switch_skip", "name": "switch_skip"}
+    joined["scores"] = rows[-1]["scores"] | {"miou": [0.6] * 3}
+    joined["intervals"] = {"miou": {"skip": (0.05, 0.15)}, "boundary_f1": {"skip": (-0.01, 0.01)}}
+    rows.append(rows[-1] | joined)
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    (tmp_path / "decoders_camvid_resnet18.json").write_text(json.dumps(result))
+    gaps = "is **+9.7** (5.0 to 15.0) in mIoU and +0.0 (-1.0 to 1.0) in Boundary F1."
+    assert gaps in zoo_page.BLOCKS["decoders"]()
+
+
 def test_table_1_stands_beside_the_papers_with_a_verdict_on_each_finding(
     zoo_page, tmp_path, monkeypatch
 ):
