@@ -40,7 +40,7 @@ def unpack(packed: Tensor, channels: int, geometry: Geometry, channels_last: boo
     else:
         # Broadcast, not stacked, so that a compiler unpacks each switch where it is used.
         shifts = torch.arange(0, 8, bits, dtype=packed.dtype, device=packed.device)
-        fields = (packed[..., None] >> shifts) & (2**bits - 1)
+        fields = packed[..., None].bitwise_right_shift(shifts) & (2**bits - 1)
         flat = fields.flatten(1)[:, : channels * math.prod(geometry.output_size)]
     if channels_last:
         return flat.reshape(packed.shape[0], *geometry.output_size, channels).movedim(-1, 1)

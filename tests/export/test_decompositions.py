@@ -131,9 +131,11 @@ def test_a_model_may_read_its_switches():
     def work(x):
         y, switches = ops.max_pool2d(x, 2)
         moved = ops.Switches(switches.packed ^ 0b01010101, switches.geometry, switches.channels)
-        return ops.max_unpool(y + switches.offsets(), moved)
+        return ops.max_unpool(y + switches.offsets() + (switches.offsets() >> 1), moved)
 
     assert_exports(work)
+    model = Custom(work)
+    assert_same(running(converted(model, 1, (8, 8))), model, sizes=SIZES[:1])
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES[4:7], ids=str)

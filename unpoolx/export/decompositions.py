@@ -33,6 +33,7 @@ def decompose(module: fx.GraphModule) -> None:
         torch.ops.aten.adaptive_avg_pool2d.default: adaptive_avg_pool2d,
         torch.ops.aten.flip.default: flip,
         torch.ops.aten.__rshift__.Scalar: right_shift,
+        torch.ops.aten.bitwise_right_shift.Tensor: right_shift,
     }
     for node in graph.nodes:
         node.target = table.get(node.target, node.target)
@@ -185,6 +186,7 @@ def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return torch.cat([x[:, k : k + 1] for k in reversed(range(x.shape[1]))], 1)
 
 
-def right_shift(x: Tensor, bits: int) -> Tensor:
+def right_shift(x: Tensor, bits: Tensor | int) -> Tensor:
     """Unpacking switches shifts bytes, for which torch.onnx gives the wrong type."""
-    return (x.int() >> bits).to(x.dtype) if x.dtype == torch.uint8 else x >> bits
+    wide = torch.int32 if x.dtype == torch.uint8 else x.dtype
+    return x.to(wide).bitwise_right_shift(torch.as_tensor(bits, dtype=wide)).to(x.dtype)
