@@ -190,10 +190,22 @@ def _expecting_input_of(start: Checkpoint, config: Config) -> Config:
     ours, theirs = config["model"], start["model"]["arguments"]
     keys, changes = ["decoder_activation"], dict[str, object]()
     if theirs.get("preprocessing") is not None and "preprocessing" in ours:
+        if "encoder" in ours and ours.get("pretrained"):
+            _require_same_encoder(ours["encoder"], theirs.get("encoder"))
         keys += ["preprocessing", "encoder"]
         changes["pretrained"] = None
     changes |= {key: ours.get(key) or theirs.get(key) for key in keys}
     return config | {"model": {key: changes.get(key, old) for key, old in ours.items()}}
+
+
+def _require_same_encoder(wanted: str | None, held: str | None) -> None:
+    """Another would train from random weights. What follows the dot names weights, not layers."""
+    if not held or str(wanted or held).partition(".")[0] != str(held).partition(".")[0]:
+        fix = f"Set model.encoder={held}, or leave" if held else "Leave"
+        raise UserError(
+            f"init= replaces the pretrained weights, but has none for {wanted or 'this encoder'}. "
+            f"{fix} out init=."
+        )
 
 
 def _resumed_trainer(config: Config, saved: Checkpoint, world: DistributedContext) -> Trainer:
