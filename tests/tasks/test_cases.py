@@ -3,6 +3,7 @@
 import nibabel
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 import torch
 from scipy import ndimage
@@ -75,12 +76,22 @@ OME = {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "PhysicalSize
             (3, 0.25, 0.5),
         ),
         ({"ome": True, "metadata": OME}, (3, 0.25, 0.5)),
+        ({"ome": True, "metadata": OME | {"PhysicalSizeZUnit": "mm"}}, (3000, 0.25, 0.5)),
+        ({"ome": True, "metadata": OME | {"PhysicalSizeZUnit": "pixel"}}, None),
         ({"ome": True, "metadata": {"axes": "ZYX"}}, None),
         ({"extratags": [(33550, "d", 3, (10, 20, 0))]}, (1, 20, 10)),
     ],
 )
 def test_a_tiffs_spacing(tmp_path, options, spacing):
     tifffile.imwrite(tmp_path / "a.tif", PAGES, **options)
+    assert read_spacing(tmp_path / "a.tif") == pytest.approx(spacing)
+
+
+@pytest.mark.parametrize(("crs", "spacing"), [("EPSG:32633", (1, 0.25, 0.5)), ("EPSG:4326", None)])
+def test_a_maps_spacing_is_a_length(tmp_path, crs, spacing):
+    place = {"crs": crs, "transform": rasterio.Affine(0.5, 0, 10, 0, -0.25, 50)}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 6, 5, 2, dtype="uint8", **place) as file:
+        file.write(PAGES)
     assert read_spacing(tmp_path / "a.tif") == spacing
 
 

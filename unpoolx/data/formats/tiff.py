@@ -20,6 +20,8 @@ MAX_TRAILING_BANDS = 32  # in an H x W x C array that was saved as H pages of W 
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _FAX = (2, 3, 4)  # compressions
 _POSITION_TAGS = (33922, 34264, 34735, 50844)  # tie points, a matrix, GeoKeys, RPC coefficients
+_IN_DEGREES = 2  # GeoTIFF's geographic model type
+_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
 _TEXT_TAGS = (270, 42113)  # the description, which names a stack's axes; the no-data value
 _DAMAGE = (tifffile.TiffFileError, RuntimeError, LookupError, TypeError, ZeroDivisionError)
 
@@ -87,18 +89,27 @@ def read_page(path: Path, page: int, codes: bool) -> Page:
 
 
 def spacing(path: Path) -> tuple[float, ...]:
-    """A plain TIFF's dots per inch are for printing, and do not count."""
+    """A plain TIFF's dots per inch are for printing, and degrees are no length: neither counts."""
     with _opened(path) as file:
         if file.ome_metadata:
             image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
             pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
-            width = pixels.get("PhysicalSizeX", 0)
-            return tuple(pixels.get(f"PhysicalSize{axis}", width) for axis in "ZYX")
+            return tuple(_ome_step(pixels, axis) for axis in "ZYX")
         if (notes := file.imagej_metadata or {}).get("unit"):
             columns, rows = file.pages.first.resolution
             return notes.get("spacing", 1), 1 / (rows or -1), 1 / (columns or -1)
+        if (file.geotiff_metadata or {}).get("GTModelTypeGeoKey") == _IN_DEGREES:
+            return 0, 0, 0
         columns, rows, *_ = file.pages.first.tags.valueof("ModelPixelScaleTag", (0, 0))
         return 1, rows, columns
+
+
+def _ome_step(pixels: dict[str, Any], axis: str) -> float:
+    """In the unit of the columns. Each axis has its own, and sections are often in another."""
+    axis = axis if f"PhysicalSize{axis}" in pixels else "X"
+    unit, wanted = (pixels.get(f"PhysicalSize{each}Unit", "µm") for each in (axis, "X"))
+    scale = 1 if unit == wanted else _METRES.get(unit, 0) / _METRES.get(wanted, math.inf)
+    return pixels.get(f"PhysicalSize{axis}", 0) * scale
 
 
 def has_position(path: Path) -> bool:
