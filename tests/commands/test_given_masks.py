@@ -107,3 +107,9 @@ def test_a_volume_is_one_case_in_its_own_spacing(torchscript, tmp_path):
     assert scores["case_dice"] == pytest.approx(2 * (truth & theirs).sum() / (truth + theirs).sum())
     expected = by_monai(truth > 0, theirs > 0, [0.5, 1.5, 4.0], 2)
     assert (scores["hd95"], scores["surface_dice"]) == pytest.approx(expected, rel=1e-5)
+
+    turned = nibabel.load(tmp_path / "theirs/test.nii.gz").as_reoriented([[0, -1], [1, 1], [2, 1]])
+    nibabel.save(turned, tmp_path / "test.nii.gz")
+    (tmp_path / "test.nii.gz").replace(tmp_path / "theirs/test.nii.gz")
+    with pytest.raises(UserError, match=r"theirs/test\.nii\.gz has other axes"):
+        score(tmp_path / "data", tmp_path / "theirs")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from unpoolx.data.folder.dataset import FolderSplit
 from unpoolx.data.folder.masks import Mask, Value, read_mask
 from unpoolx.data.folder.spec import hex_colour
+from unpoolx.data.formats.nifti import grids_differ
 from unpoolx.data.formats.rasters import describe
 from unpoolx.data.source import VOID, MaskedImages, Origin, SegmentationSource
 from unpoolx.errors import UserError
@@ -34,6 +35,14 @@ class GivenMasks(Segmentation):
         images = source.split(split)
         self.origins = [images.origin(index) for index in range(len(images))]
         self.files = _paired(self.origins, folder)
+        whole = source.whole_split(split)
+        if isinstance(whole, FolderSplit) and whole.spec.masks.same_grid:
+            for file, origin in dict(zip(self.files, self.origins, strict=True)).items():
+                if grids_differ(whole.root / origin.image, file):
+                    raise UserError(
+                        f"{file} has other axes, spacing or origin than {origin.image}. Resample "
+                        "it onto the image, and save it with the image's header."
+                    )
         found: dict[Value, Path] = {}
         for index in range(len(images)):
             found = dict.fromkeys(self._scored_values(images, index), self.files[index]) | found

@@ -14,7 +14,7 @@ from unpoolx.data.folder.pairing import Pair
 from unpoolx.data.folder.report import Report, some
 from unpoolx.data.folder.spec import Rotation, Spec
 from unpoolx.data.formats.bands import ImageFormat, format_of, read_joined
-from unpoolx.data.formats.nifti import is_volume, open_volume
+from unpoolx.data.formats.nifti import grids_differ
 from unpoolx.data.formats.page import Page
 from unpoolx.data.formats.rasters import describe, read_page
 from unpoolx.data.images import open_image, orientation, to_rgb
@@ -91,22 +91,11 @@ def pages_of(pair: Pair, spec: Spec, report: Report) -> list[Pair]:
     if count > MAX_PAGES:
         report.problem(pair.image, f"has more than the limit of {MAX_PAGES:,} pages. Cut it up.")
         return []
-    if spec.masks.same_grid and count and theirs and _grids_differ(pair):
+    if spec.masks.same_grid and count and theirs and grids_differ(pair.image, pair.mask):
         text = f"has other axes, spacing or origin than {pair.image.name}. Resample it onto"
         report.problem(pair.mask, f"{text} the image, or put 'same_grid: false' in a spec.")
     pages = [pair._replace(page=page, name=f"{pair.name}#{page}") for page in range(count)]
     return pages if count > 1 else [pair]
-
-
-def _grids_differ(pair: Pair) -> bool:
-    """Whether two volumes put a corner over half a voxel apart."""
-    if not (is_volume(pair.image) and is_volume(pair.mask)):
-        return False
-    image, mask = open_volume(pair.image), open_volume(pair.mask)
-    stated = all(each.header["sform_code"] or each.header["qform_code"] for each in (image, mask))
-    corners = np.vstack([np.diag([*image.shape, 1][:3]) @ np.eye(3, 4), np.ones(4)])
-    shift = np.abs((image.affine - mask.affine) @ corners).max()
-    return stated and not shift < np.linalg.norm(image.affine[:3, :3], axis=0).min() / 2
 
 
 def _thumbnail(pixels: np.ndarray) -> np.ndarray:

@@ -45,6 +45,17 @@ def spacing(path: Path) -> tuple[float, ...]:
     return pages, rows, columns
 
 
+def grids_differ(one: Path, other: Path) -> bool:
+    """Whether both files are volumes, and put a corner over half a voxel apart."""
+    if not (is_volume(one) and is_volume(other)):
+        return False
+    image, mask = open_volume(one), open_volume(other)
+    stated = all(each.header["sform_code"] or each.header["qform_code"] for each in (image, mask))
+    corners = np.vstack([np.diag([*image.shape, 1][:3]) @ np.eye(3, 4), np.ones(4)])
+    shift = np.abs((image.affine - mask.affine) @ corners).max()
+    return stated and not shift < np.linalg.norm(image.affine[:3, :3], axis=0).min() / 2
+
+
 def read_page(path: Path, page: int, codes: bool) -> Page:
     volume = open_volume(path)
     width, height, _, bands = (*volume.shape, 1, 1)[:4]
