@@ -169,6 +169,11 @@ def test_the_zoos_models_are_tiled_without_seams(name, arguments):
     assert len(TiledModel(model, TILING).tiles(21, width)) > 1
 
 
+@pytest.mark.parametrize("decoder", registry.names("decoder"))
+def test_the_grid_is_that_of_the_five_poolings(decoder):
+    assert tiles.pooling_grid(models.create("segnet", width=0.06, decoder=decoder)) == 32
+
+
 def test_samples_are_drawn_for_the_whole_image(monkeypatch):
     model, image = settled("bayesian_segnet", width=0.06, basic=True, samples=2), scene(45, 701)
     whole = model.sample(image[None] / 255).probabilities.argmax(1)

@@ -113,8 +113,15 @@ def pooling_grid(model: Model) -> int:
     """The shift of an image that shifts the model's result and changes nothing else."""
     if members := getattr(model, "members", None):
         return math.lcm(*map(pooling_grid, members))
-    stride = math.prod(each.factor for each in model.modules() if isinstance(each, Decoder))
+    stride = _enlargement(model)
     return math.lcm(stride, DEEPEST_STRIDE) if model.task == "segmentation" else stride
+
+
+def _enlargement(layer: torch.nn.Module) -> int:
+    """By the decoders. One inside another is part of it."""
+    if isinstance(layer, Decoder):
+        return layer.factor
+    return math.prod(map(_enlargement, layer.children()))
 
 
 @dataclass
