@@ -77,6 +77,15 @@ def test_members_must_agree(train, finished_run, tmp_path):
     assert unpoolx.predict(both, IMAGE, size=None).shape == (70, 90)
 
 
+def test_numbered_classes_must_agree_too(finished_run, tmp_path):
+    saved = torch.load(finished_run / "best.pt")
+    for last in 6, 9:
+        saved["data"]["class_names"] = [f"class {k}" for k in (*range(6), last)]
+        torch.save(saved, tmp_path / f"{last}.pt")
+    with pytest.raises(UserError, match="class 9, not class 0"):
+        unpoolx.predict([tmp_path / "6.pt", tmp_path / "9.pt"], IMAGE)
+
+
 def test_no_members_training_image_is_scored(tmp_path):
     first = held_out.folder(tmp_path / "first", train=[0, 1], val=[2], test=[3, 4, 5])
     second = held_out.folder(tmp_path / "second", train=[0, 4], val=[2], test=[3])

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from unpoolx.checkpoints import checkpoint
 from unpoolx.checkpoints.checkpoint import Checkpoint
-from unpoolx.data.class_names import match_classes
 from unpoolx.data.formats.bands import RGB
 from unpoolx.errors import UserError
 from unpoolx.models.bayesian_segnet import MonteCarlo
@@ -70,7 +69,7 @@ def _obstacle(first: Checkpoint, other: Checkpoint, given: Collection[str]) -> s
     if (task := other["task"]["name"]) != "segmentation":
         return f"it does {task}, and only segmentation has probabilities to average"
     ours, theirs = (each["data"]["class_names"] for each in (first, other))
-    if len(ours) != len(theirs) or match_classes(ours, theirs) != dict(enumerate(range(len(ours)))):
+    if list(ours) != list(theirs):
         return f"its classes are {', '.join(theirs)}, not {', '.join(ours)}"
     if (checkpoint.bands_of(first) or RGB) != (checkpoint.bands_of(other) or RGB):
         return "it was trained on other bands, or at another depth"
