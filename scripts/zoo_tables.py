@@ -144,7 +144,7 @@ def decoder_table(rows: list[Row], score: str) -> str:
 
 
 def skip_control(rows: list[Row], score: str) -> Iterator[str]:
-    """Whether switches add anything once there are skips."""
+    """Whether unpooling beats interpolation once there are skips."""
     named = {row.name: row for row in rows}
     if {"switch_skip", "skip"} <= named.keys():
         gaps = (

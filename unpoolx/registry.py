@@ -145,8 +145,8 @@ def bind(
             raise UserError(f"{name} takes no arguments, and was given {key}.")
         if key not in taken and (owners := [e for e in names(kind) if key in keywords(kind, e)]):
             raise UserError(
-                f"{name} has no argument '{key}'. It is for {', '.join(owners)}, and so is a "
-                f"recipe that sets it. {name} takes: {', '.join(sorted(taken))}."
+                f"{name} has no argument '{key}'. It is for {', '.join(owners)}. Choose such a "
+                f"{kind}, or leave out the key or the recipe that sets it."
             )
         check_choice(f"{name} argument", key, taken)
     arguments = {key: value for key, value in (offered or {}).items() if key in taken} | dict(given)
