@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +39,15 @@ def make_folder(tmp_path, monkeypatch):
     return make
 
 
-def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch):
+def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch, capsys):
     make_folder("cracks")
     monkeypatch.setattr(costs, "ENOUGH_SECONDS", 0)
-    block = PAGE.read_text("utf-8").split("```")[1].removeprefix("sh\n").replace("\\\n", "")
+    blocks = PAGE.read_text("utf-8").replace("\\\n", "").split("```")[1::2]
     more = {"train": [*SHORT, OFFLINE], "compare": [*SHORT, "data.fold=2"]}
-    for _, command, *keys in map(shlex.split, block.splitlines()):
+    shutil.copytree("cracks/masks", "their_masks")
+    for line in "".join(each.removeprefix("sh\n") for each in blocks).splitlines():
+        _, command, *keys = shlex.split(line)
+        capsys.readouterr()
         run_command(command, [*keys, *more.get(command, ())])
 
     def column(file, name):
@@ -51,11 +55,33 @@ def test_the_page_leads_from_a_folder_to_the_table(make_folder, monkeypatch):
 
     tested = json.loads(Path("runs/mine/splits.json").read_text())["test"]
     assert column("scores.csv", "image") == tested and len(tested) == 2
-    assert {"case_dice", "hd95", "surface_dice"} <= json.loads(
-        Path("scores.json").read_text()
-    ).keys()
+    header, _, mine, rival, _, about = capsys.readouterr().out.splitlines()
+    assert header.endswith(
+        "| Case Dice % | mIoU % | Boundary F1 % | HD95 | Missed | Surface Dice % |"
+    )
+    dice = json.loads(Path("scores/mine.json").read_text())["foreground_dice"]
+    assert mine.startswith(f"| mine | {100 * dice:.1f} |")
+    assert rival == "| rival | 100.0 | 100.0 | 100.0 | 100.0 | 0.00 | 0 | 100.0 |"
+    assert about.startswith("On 2 images of the test split. HD95 is in pixels")
     assert column("runs/table/comparison.csv", "model") == ["unet", "segnet", "enet"]
     assert "on the test split" in Path("runs/table/comparison.tex").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["eval", "predictions=cracks/masks", "split=val"], "scored on other images"),
+        (["eval", "predictions=cracks/masks", "distances=true", "tolerance=2"], "in tolerance="),
+        (["check-data"], "b.json holds no segmentation scores"),
+    ],
+)
+def test_a_table_holds_only_scores_that_compare(make_folder, refusal, command, cause):
+    make_folder("cracks")
+    assert "must be a folder of the JSON files" in refusal("table", "input=scores")
+    data = ["data=folder", "data.root=cracks", "data.test_fraction=0.2"]
+    run_command("eval", [*data, "predictions=cracks/masks", "distances=true", "out=scores/a.json"])
+    run_command(command[0], [*data, *command[1:], "out=scores/b.json"])
+    assert cause in refusal("table", "input=scores")
 
 
 @pytest.mark.parametrize("name", ["plain", "it's [1], é ${x}"])

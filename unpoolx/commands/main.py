@@ -23,6 +23,7 @@ from unpoolx.settings import check_limits
 COMMANDS = {
     "train": "train a model, or resume a run",
     "eval": "score a checkpoint",
+    "table": "set the scores that eval wrote side by side",
     "compare": "train several models or decoders over seeds or folds, and tabulate them",
     "reproduce": "list the model zoo's rows, or run one and set its result beside ours",
     "predict": "segment images, stacks, maps and videos, or reconstruct images",

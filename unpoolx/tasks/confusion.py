@@ -102,7 +102,7 @@ def by_class(scores: Scores) -> dict[str, float | None]:
 def score_table(scores: Scores) -> str:
     columns = {key: title for key, title in COLUMNS.items() if key in scores["classes"][0]}
     rows = [["class", *columns.values()]]
-    rows += [[c["name"], *(_cell(key, c[key]) for key in columns)] for c in scores["classes"]]
+    rows += [[c["name"], *(score_cell(key, c[key]) for key in columns)] for c in scores["classes"]]
     width, sizes = max(len(name) for name, *_ in rows), [max(len(t), 6) for t in columns.values()]
     lines = ["  ".join([name.ljust(width), *map(str.rjust, cells, sizes)]) for name, *cells in rows]
     means = {
@@ -120,8 +120,8 @@ def score_table(scores: Scores) -> str:
         summary[-1] += f" (a lower bound: too noisy to match exactly in {bounds} of the images)"
     lines.append(", ".join(summary))
     if "hd95" in scores:
-        hd95, dice = (_cell(key, scores[key]) for key in ("hd95", "surface_dice"))
-        unit = "pixels" if scores["distance_unit"] == "pixels" else "units of the files' spacing"
+        hd95, dice = (score_cell(key, scores[key]) for key in ("hd95", "surface_dice"))
+        unit = distance_unit(scores)
         lines.append(
             f"HD95 {hd95} {unit}, with {scores['missed']} missed in {scores['cases']} cases; "
             f"surface Dice {dice}% within {scores['tolerance']:g}"
@@ -129,7 +129,13 @@ def score_table(scores: Scores) -> str:
     return "\n".join(lines)
 
 
-def _cell(key: str, score: float | None) -> str:
+def distance_unit(scores: Scores) -> str:
+    return "pixels" if scores["distance_unit"] == "pixels" else "units of the files' spacing"
+
+
+def score_cell(key: str, score: float | None) -> str:
     if score is None or key == "missed":
         return "-" if score is None else str(score)
-    return f"{score:.2f}" if key == "hd95" else f"{100 * score:.1f}"
+    if key == "hd95":
+        return f"{score:.2g}" if 0 < score < 0.1 else f"{score:.2f}"
+    return f"{100 * score:.1f}"
