@@ -126,14 +126,13 @@ def test_a_run_needs_its_first_weights_no_more(train, tmp_path):
     torch.testing.assert_close(list(tuned.parameters()), list(unpoolx.load(run).parameters()))
 
 
-def test_init_does_not_leave_a_pretrained_encoder_random(
-    train, finished_run, tiny, refusal, tmp_path
-):
+def test_init_does_not_leave_a_pretrained_encoder_random(train, tiny, refusal, tmp_path):
     keys = [*tiny, "model=encoder_decoder", "model.encoder=resnet18", "model.pretrained=true"]
     keys.append(f"run_dir={tmp_path / 'tuned'}")
     other = train(tmp_path / "run", *SMALL, "model.pretrained=false")
     assert "Set model.encoder=test_resnet" in refusal("train", *keys, f"init={other}")
-    assert "has none for resnet18" in refusal("train", *keys, f"init={finished_run}")
+    other = train(tmp_path / "segnet", "model=segnet")
+    assert "has none for resnet18" in refusal("train", *keys, f"init={other}")
 
 
 def test_a_comparison_counts_the_bytes_passed(tiny, tmp_path):
