@@ -185,7 +185,7 @@ def answer_table() -> str:
         if not result:
             continue
         rows = {each.name.removeprefix("dense_"): each for each in compared(result)}
-        for score in [row.score] if body else [row.score, "boundary_f1"]:
+        for score in [row.score, "boundary_f1"] if row.data == "camvid" else [row.score]:
             own = shown(score, rows[REFERENCE].mean(score))
             gaps = (
                 difference(rows[name], rows[REFERENCE], score) for name in ("zero", "transpose")

@@ -229,17 +229,17 @@ ROWS = {
         f"{SEGNET_DECODERS} model.init=paper seeds=[0] learning_rates=[0.0003,0.001] split=val",
         pretraining="ImageNet",
     ),
+    "decoders_camvid_full": ZooRow(
+        "decoders",
+        "SegNet-Basic on CamVid at full size",
+        f"experiment=own_decoders_camvid_full decoders=[{FIVE}] {SEARCH} search_steps=400",
+    ),
     "decoders_camvid_resnet18": ZooRow(
         "decoders",
         "ResNet-18 on CamVid",
         "experiment=own_decoders_camvid_resnet18 decoders=[switch,zero,transpose,skip,switch_skip] "
         "seeds=[0,1,2]",
         pretraining="ImageNet",
-    ),
-    "decoders_camvid_full": ZooRow(
-        "decoders",
-        "SegNet-Basic on CamVid at full size",
-        f"experiment=own_decoders_camvid_full decoders=[{FIVE}] {SEARCH} search_steps=400",
     ),
     "decoders_crackforest": ZooRow(
         "decoders",
