@@ -5,16 +5,14 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from unpoolx.comparison.markup import markdown_table, markdown_text
+from unpoolx.comparison.table import label
 from unpoolx.data.folder.shapes import read_json
 from unpoolx.errors import UserError
 from unpoolx.tasks.confusion import distance_unit, score_cell
 from unpoolx.tasks.task import Scores
 
 COLUMNS = {
-    "foreground_dice": "Foreground Dice %",
-    "case_dice": "Case Dice %",
-    "miou": "mIoU %",
-    "boundary_f1": "Boundary F1 %",
+    **{key: label(key) for key in ("foreground_dice", "case_dice", "miou", "boundary_f1")},
     "hd95": "HD95",
     "missed": "Missed",
     "surface_dice": "Surface Dice %",
