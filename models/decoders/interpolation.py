@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder
+from unpoolx.ops.fused import tiled_transpose
 from unpoolx.registry import register
 
 
@@ -48,9 +49,12 @@ class Transpose(Decoder):
         # Repeating the edge keeps the border from fading, and fills what floor pooling dropped.
         rows, columns = ((side + factor - 1) // factor + 1 for side in (height, width))
         x = F.pad(x, (1, columns - x.shape[-1], 1, rows - x.shape[-2]), mode="replicate")
-        whole = (rows * factor + taps, columns * factor + taps)
-        x = ops.conv_transpose(x, self.weight, None, factor, whole, self.groups)
-        margin = factor + (taps - factor) // 2
+        if self.dense and tiled_transpose.suits(x, self.weight, factor):
+            x, margin = tiled_transpose.conv_transpose2d(x, self.weight, factor), factor
+        else:
+            whole = (rows * factor + taps, columns * factor + taps)
+            x = ops.conv_transpose(x, self.weight, None, factor, whole, self.groups)
+            margin = factor + (taps - factor) // 2
         return x[..., margin : margin + height, margin : margin + width]
 
 
