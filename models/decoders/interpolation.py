@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unpoolx import ops
+from unpoolx import fusion, ops
 from unpoolx.models import sizing
 from unpoolx.models.decoders.base import Decoder
-from unpoolx.ops.fused import tiled_transpose
 from unpoolx.registry import register
 
 
@@ -45,17 +44,11 @@ class Transpose(Decoder):
         self.weight = nn.Parameter(mixing[:, :, None, None] * kernel)
 
     def forward(self, x: Tensor, switches: ops.Switches) -> Tensor:
-        (height, width), factor, taps = switches.input_size, self.factor, self.weight.shape[-1]
+        (height, width), factor = switches.input_size, self.factor
         # Repeating the edge keeps the border from fading, and fills what floor pooling dropped.
         rows, columns = ((side + factor - 1) // factor + 1 for side in (height, width))
         x = F.pad(x, (1, columns - x.shape[-1], 1, rows - x.shape[-2]), mode="replicate")
-        if self.dense and tiled_transpose.suits(x, self.weight, factor):
-            x, margin = tiled_transpose.conv_transpose2d(x, self.weight, factor), factor
-        else:
-            whole = (rows * factor + taps, columns * factor + taps)
-            x = ops.conv_transpose(x, self.weight, None, factor, whole, self.groups)
-            margin = factor + (taps - factor) // 2
-        return x[..., margin : margin + height, margin : margin + width]
+        return fusion.enlarge_inside_rim(x, self.weight, factor, self.groups, (height, width))
 
 
 @register("decoder", "dense_transpose")

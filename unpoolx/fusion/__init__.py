@@ -4,6 +4,7 @@ from unpoolx.fusion.containers import OutputSize, Residual, Sequential, UpConv
 from unpoolx.fusion.plan import run
 from unpoolx.fusion.recognise import AddShortcut
 from unpoolx.fusion.stock import accelerate
+from unpoolx.fusion.transposed import enlarge_inside_rim
 from unpoolx.ops.fused.layers_library import channels_first as contiguous
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "UpConv",
     "accelerate",
     "contiguous",
+    "enlarge_inside_rim",
     "run",
 ]
