@@ -196,11 +196,10 @@ def answer_table() -> str:
 
 def start_table() -> str:
     """Validation mIoU of each decoder of SegNet, by its start and its learning rate."""
-    starts = {"identity": "decoders_camvid_segnet", "random": "decoders_camvid_segnet_random_start"}
     searches = {
         (row.name, start): {rate: shown("miou", score or 0) for rate, score in row.search}
-        for start, name in starts.items()
-        if (result := read_result(name))
+        for start in ("identity", "random")
+        if (result := read_result(f"decoders_camvid_segnet_{start}_start"))
         for row in compared(result)
     }
     rates = sorted({rate for search in searches.values() for rate in search})

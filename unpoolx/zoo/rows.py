@@ -103,10 +103,8 @@ LABELS_ALONE = "experiment=swwae_mnist_labels_alone"
 MANY_LABELS_ALONE = (
     f"{LABELS_ALONE} optim.weight_decay=0.5 model.stage_dropout=0.3 model.dropout=0.2"
 )
-SEGNET_DECODERS = (
-    "experiment=own_segnet_camvid decoders=[switch,zero,transpose] "
-    "trainer.validate_every=600 first_stage.trainer.validate_every=1200"
-)
+SEGNET_DECODERS = "decoders=[switch,zero,transpose]"
+SEGNET_TRIALS = f"experiment=own_segnet_camvid_trial {SEGNET_DECODERS} seeds=[0] split=val"
 
 # In the order of the tables.
 ROWS = {
@@ -219,14 +217,20 @@ ROWS = {
     "decoders_camvid_segnet": ZooRow(
         "decoders",
         "SegNet on CamVid",
-        f"{SEGNET_DECODERS} seeds=[0,1,2] learning_rates=[0.0001,0.0003,0.001]",
+        f"experiment=own_segnet_camvid {SEGNET_DECODERS} seeds=[0,1,2]",
         pretraining="ImageNet",
     ),
-    # The control for that row's identity start, which is a choice and so is made on validation.
+    # Controls for that row's rate and start, which are choices and so are made on validation.
+    "decoders_camvid_segnet_identity_start": ZooRow(
+        "controls",
+        "Trials of SegNet on CamVid",
+        f"{SEGNET_TRIALS} learning_rates=[0.0001,0.00025,0.0006]",
+        pretraining="ImageNet",
+    ),
     "decoders_camvid_segnet_random_start": ZooRow(
         "controls",
-        "SegNet on CamVid, with a random decoder",
-        f"{SEGNET_DECODERS} model.init=paper seeds=[0] learning_rates=[0.0003,0.001] split=val",
+        "Trials of SegNet on CamVid, with a random decoder",
+        f"{SEGNET_TRIALS} model.init=paper learning_rates=[0.00025,0.0006]",
         pretraining="ImageNet",
     ),
     "decoders_camvid_full": ZooRow(
