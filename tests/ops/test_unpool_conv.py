@@ -92,8 +92,10 @@ def set_threads():
     [
         (3, (3, 18, 30, 41), 4),  # each thread has several groups of tiles to itself
         (7, (20, 3, 19, 19), 4),
-        (3, (1, 260, 29, 26), 230),  # the filters are so large that threads share each group
+        (3, (1, 260, 29, 34), 230),  # the filters are so large that threads share each group
         (7, (50, 66, 2, 3), 64),
+        (3, (2, 205, 7, 9), 187),  # they outweigh the tiles, and go through in slices
+        (7, (2, 70, 20, 9), 45),
     ],
 )
 def test_many_tiles_on_several_threads(always_tiles, set_threads, threads, kernel, shape, outputs):

@@ -54,7 +54,7 @@ struct Product {
 
   UNPOOLX_NOINLINE void operator()(int64_t plane) const {
     const int64_t panels = ceil_div(columns, kPanel<T, parts>);
-    const int64_t steps = panels * ceil_div(rows, kRows) * depth;
+    const int64_t steps = panels * ceil_div(rows, kRows) * ceil_div(depth, 2);
     Lookahead next[3] = {{a.matrices, plane, steps}, {b, plane, steps}, {c, plane, steps}};
     for (int64_t panel = 0; panel < panels; ++panel) {
       const int64_t vectors = ceil_div(columns - panel * kPanel<T, parts>, kLanes<T>);
@@ -81,9 +81,9 @@ struct Product {
     }
     Vec<T> sums[kRows][parts][width] = {};
     Lookahead next_a = next[0], next_b = next[1], next_c = next[2];
-    const int64_t end = depth * a.column;
-    for (int64_t k = 0; k != end; k += a.column, right += b.row) {
-      next_a.advance(), next_b.advance(), next_c.advance();
+    const int64_t column = a.column, down = b.row;
+    int64_t k = 0;
+    const auto step = [&]() __attribute__((always_inline)) {
       Vec<T> re[width], im[width];
       UNPOOLX_UNROLL for (int j = 0; j < width; ++j) {
         re[j] = load(right + j * kLanes<T>);
@@ -106,7 +106,14 @@ struct Product {
           }
         }
       }
+      k += column, right += down;
+    };
+    // Two steps share the cost of fetching. With more, GCC runs out of registers.
+    for (int64_t pairs = depth / 2; pairs; --pairs) {
+      next_a.advance(), next_b.advance(), next_c.advance();
+      step(), step();
     }
+    if (depth % 2) step();
     next[0] = next_a, next[1] = next_b, next[2] = next_c;
     const int64_t row = c.row, imag = c.imag;
     const bool add = accumulate;

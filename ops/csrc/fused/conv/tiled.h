@@ -3,7 +3,9 @@
 // Tiles go through in groups small enough for the cache. Where the transformed filters are small,
 // each thread takes its own share of the tiles, and never waits for another. Where they are large,
 // a group is long and its threads share one copy of everything: they split the transforms by tile
-// and the products by plane. Either way the order of every sum is fixed.
+// and the products by plane. Where they outweigh all the tiles, as in a network's deepest layers,
+// the roles change: the tiles are one group, and the filters go through in slices of outputs.
+// In each case the order of every sum is fixed.
 #pragma once
 
 #include "gemm.h"
@@ -16,6 +18,8 @@ namespace unpoolx::conv {
 // Threads work apart if the transformed filters, and all threads' copies of their gradient, are at
 // most this large.
 constexpr int64_t kApartBytes = 16 << 20, kCopiesBytes = 128 << 20;
+// A slice of the transformed filters has about this much for each thread, and stays in the cache.
+constexpr int64_t kSliceBytes = 2 << 20;
 
 template <class Transform>
 class Tiled {
@@ -24,6 +28,7 @@ class Tiled {
   static constexpr int kWidth = kPanel<T, kParts>;
   // Enough tiles to repay reading the transformed filters, which every group does.
   static constexpr int64_t kGroup = kParts == 2 ? 24 : 48;
+  static constexpr int64_t kRowsAhead = 4;  // of the filters, fetched while one is transformed
 
  public:
   Tiled(const Job<T>& job, Threads threads)
@@ -34,17 +39,20 @@ class Tiled {
         across_(ceil_div(job.input.width, step_)),
         down_(ceil_div(job.input.height, step_)),
         tiles_(job.input.batch * across_ * down_) {
-    const Matrices<T> filters = filter_matrices();
-    const int64_t bytes = kPlanes * filters.plane * sizeof(T);
-    const bool apart = bytes <= kApartBytes && threads.count * bytes <= kCopiesBytes &&
+    const int64_t bytes = kPlanes * filter_matrices(job.outputs).plane * sizeof(T);
+    const int64_t slices = ceil_div(bytes, threads.count * kSliceBytes);
+    const bool sliced = slices > 1 && 4 * tiles_ <= job.outputs;
+    const bool apart = !sliced && bytes <= kApartBytes && threads.count * bytes <= kCopiesBytes &&
                        tiles_ >= threads.count * kGroup / 2;
+    slice_ = sliced ? round_up(ceil_div(job.outputs, slices), kWidth) : job.outputs;
     shares_ = apart ? threads.count : 1;
     const int64_t tiles = ceil_div(tiles_, shares_);
     const int64_t most = apart ? kGroup : std::max<int64_t>(48, 4 * threads.count);
-    const int64_t groups = ceil_div(tiles, most);
+    const int64_t groups = sliced ? 1 : ceil_div(tiles, most);
     group_ = std::min(tiles, round_up(ceil_div(tiles, groups), kRows));
+    const Matrices<T> filters = filter_matrices(slice_);
     first_.in = tile_matrices(inputs_);
-    first_.out = tile_matrices(job.outputs);
+    first_.out = tile_matrices(slice_);
     if (job.output.data) filters_ = filters;
     if (job.filters_grad.data) first_.grads = filters;
   }
@@ -57,6 +65,23 @@ class Tiled {
       matrices->data = workspace;
       workspace += kPlanes * matrices->plane;
     }
+    for (int64_t first = 0; first < job_.outputs; first += slice_) {
+      outputs_ = {first, std::min(slice_, job_.outputs - first)};
+      run_slice();
+    }
+  }
+
+ private:
+  struct Channels {
+    int64_t first, count;
+  };
+
+  // What a share of the tiles has to itself.
+  struct Buffers {
+    Matrices<T> in, out, grads;
+  };
+
+  void run_slice() const {
     if (job_.output.data) {
       threads_.run(filter_rows(), [&](int64_t begin, int64_t end) { load_filters(begin, end); });
     }
@@ -73,12 +98,6 @@ class Tiled {
     }
   }
 
- private:
-  // What a share of the tiles has to itself.
-  struct Buffers {
-    Matrices<T> in, out, grads;
-  };
-
   int64_t share_size() const {
     return kPlanes * (first_.in.plane + first_.out.plane + first_.grads.plane);
   }
@@ -91,14 +110,15 @@ class Tiled {
     for (int64_t first = start; first < stop; first += group_) {
       const int64_t count = std::min(group_, stop - first);
       threads.run(count, [&](int64_t begin, int64_t end) {
-        load_tiles<Role::kInput>(job_.input, own.in, first, begin, end);
+        if (outputs_.first == 0) load_tiles<Role::kInput>(job_.input, own.in, first, begin, end);
         if (differentiate) load_tiles<Role::kOutput>(job_.output_grad, own.out, first, begin, end);
       });
       // The output takes the place of its gradient, plane by plane.
+      const int64_t columns = outputs_.count;
       const Product<T, kParts> grads{
-          {own.in, 1, own.in.row}, own.out, own.grads, inputs_, count, job_.outputs, first > start};
+          {own.in, 1, own.in.row}, own.out, own.grads, inputs_, count, columns, first > start};
       const Product<T, kParts> output{
-          {own.in, own.in.row, 1}, filters_, own.out, count, inputs_, job_.outputs, false};
+          {own.in, own.in.row, 1}, filters_, own.out, count, inputs_, columns, false};
       threads.run(kPlanes, [&](int64_t begin, int64_t end) {
         for (int64_t plane = begin; plane < end; ++plane) {
           if (differentiate) grads(plane);
@@ -124,28 +144,29 @@ class Tiled {
   }
 
   // A row for each input channel, a column for each output channel; one panel after another.
-  Matrices<T> filter_matrices() const {
-    const int64_t width = std::min<int64_t>(kWidth, round_up(job_.outputs, kLanes<T>));
+  Matrices<T> filter_matrices(int64_t outputs) const {
+    const int64_t width = std::min<int64_t>(kWidth, round_up(outputs, kLanes<T>));
     const int64_t panel = inputs_ * kParts * width;
-    const int64_t plane = staggered(ceil_div(job_.outputs, kWidth) * panel);
+    const int64_t plane = staggered(ceil_div(outputs, kWidth) * panel);
     return {nullptr, plane, kParts * width, panel, width, panel};
   }
 
-  int64_t filter_rows() const { return ceil_div(job_.outputs, kWidth) * inputs_; }
+  int64_t filter_rows() const { return ceil_div(outputs_.count, kWidth) * inputs_; }
 
   static Planes<T> planes(const Matrices<T>& m, int64_t row, int64_t column) {
     return {m.data + column / kWidth * m.panel + row * m.row + column % kWidth, m.plane, m.imag};
   }
 
-  // Calls `visit(row, channel, window)` for each vector of channels in some tiles of a group.
+  // Calls `visit(row, column, window)` for each vector of channels in some tiles of a group.
   template <class Visit>
-  UNPOOLX_INLINE void each_window(const Map<T>& map, int halo, int64_t first, int64_t begin,
-                                  int64_t end, const Visit& visit) const {
+  UNPOOLX_INLINE void each_window(const Map<T>& map, Channels channels, int halo, int64_t first,
+                                  int64_t begin, int64_t end, const Visit& visit) const {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t tile = first + row, sample = tile / (across_ * down_);
       const int64_t top = tile / across_ % down_ * step_, left = tile % across_ * step_;
-      for (int64_t channel = 0; channel < map.channels; channel += kLanes<T>) {
-        visit(row, channel, Window<T>(map, sample, top - halo, left - halo, channel, step_));
+      for (int64_t column = 0; column < channels.count; column += kLanes<T>) {
+        const int64_t channel = channels.first + column;
+        visit(row, column, Window<T>(map, sample, top - halo, left - halo, channel, step_));
       }
     }
   }
@@ -154,16 +175,19 @@ class Tiled {
   UNPOOLX_NOINLINE void load_tiles(const Map<T>& map, const Matrices<T>& to, int64_t first,
                                    int64_t begin, int64_t end) const {
     const int halo = role == Role::kInput ? job_.size / 2 : 0;
-    each_window(map, halo, first, begin, end, [&](int64_t row, int64_t channel, Window<T> window) {
+    const Channels channels = role == Role::kInput ? Channels{0, inputs_} : outputs_;
+    const auto visit = [&](int64_t row, int64_t column, Window<T> window) {
       const auto read = [&](int y, int count, Vec<T>* cells) { window.read(y, count, cells); };
-      Transform::template to_planes<role>(step_ + 2 * halo, read, planes(to, row, channel));
-    });
+      Transform::template to_planes<role>(step_ + 2 * halo, read, planes(to, row, column));
+    };
+    each_window(map, channels, halo, first, begin, end, visit);
   }
 
   UNPOOLX_NOINLINE void store_tiles(const Matrices<T>& from, int64_t first, int64_t begin,
                                     int64_t end) const {
     const bool relu = job_.relu;
-    const auto visit = [&](int64_t row, int64_t channel, Window<T> window) {
+    const auto visit = [&](int64_t row, int64_t column, Window<T> window) {
+      const int64_t channel = outputs_.first + column;
       Vec<T> bias = {};
       if (job_.bias) bias = gather(job_.bias + channel, 1, job_.outputs - channel);
       const auto finish = [bias, relu](Vec<T> cell) {
@@ -173,9 +197,9 @@ class Tiled {
       const auto write = [&](int y, int count, const Vec<T>* upper, const Vec<T>* lower) {
         window.write(y, count, upper, lower, finish);
       };
-      Transform::template from_planes<Role::kOutput>(planes(from, row, channel), step_, write);
+      Transform::template from_planes<Role::kOutput>(planes(from, row, column), step_, write);
     };
-    each_window(job_.output, 0, first, begin, end, visit);
+    each_window(job_.output, outputs_, 0, first, begin, end, visit);
   }
 
   static UNPOOLX_INLINE Vec<T> gather(const T* from, int64_t stride, int64_t lanes) {
@@ -193,7 +217,7 @@ class Tiled {
   template <class Visit>
   UNPOOLX_INLINE void each_filter(int64_t begin, int64_t end, const Visit& visit) const {
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t first = row / inputs_ * kWidth, last = std::min(first + kWidth, job_.outputs);
+      const int64_t first = row / inputs_ * kWidth, last = std::min(first + kWidth, outputs_.count);
       for (int64_t output = first; output < last; output += kLanes<T>) {
         visit(row % inputs_, output, std::min<int64_t>(kLanes<T>, last - output));
       }
@@ -203,10 +227,12 @@ class Tiled {
   UNPOOLX_NOINLINE void load_filters(int64_t begin, int64_t end) const {
     const Filters<T> f = job_.filters;
     each_filter(begin, end, [&](int64_t input, int64_t output, int64_t lanes) {
-      const T* corner = f.data + input * f.input + output * f.output;
+      const T* corner = f.data + input * f.input + (outputs_.first + output) * f.output;
       const auto read = [&](int y, int count, Vec<T>* cells) {
         for (int x = 0; x < count; ++x) {
-          cells[x] = Transform::kScale * gather(corner + y * f.row + x * f.column, f.output, lanes);
+          const T* at = corner + y * f.row + x * f.column;
+          prefetch(at, kRowsAhead * f.input);
+          cells[x] = Transform::kScale * gather(at, f.output, lanes);
         }
       };
       const Planes<T> to = planes(filters_, input, output);
@@ -217,12 +243,13 @@ class Tiled {
   UNPOOLX_NOINLINE void store_grads(int64_t begin, int64_t end) const {
     const Filters<T> f = job_.filters_grad;
     each_filter(begin, end, [&](int64_t input, int64_t output, int64_t lanes) {
-      T* corner = f.data + input * f.input + output * f.output;
+      T* corner = f.data + input * f.input + (outputs_.first + output) * f.output;
       const auto write = [&](int y, int count, const Vec<T>* upper, const Vec<T>* lower) {
         for (int dy = 0; dy < std::min(2, count - y); ++dy) {
           for (int x = 0; x < count; ++x) {
             const Vec<T> cell = Transform::kScale * (dy ? lower : upper)[x];
             T* at = corner + (y + dy) * f.row + x * f.column;
+            prefetch(at, kRowsAhead * f.input);
             if (f.output == 1 && lanes == kLanes<T>) {
               store(at, cell);
             } else {
@@ -249,7 +276,8 @@ class Tiled {
   const int64_t inputs_;
   const int step_;  // the side of an output tile; even, so a 2x2 block lies in one tile
   const int64_t across_, down_, tiles_;
-  int64_t shares_, group_;
+  int64_t shares_, group_, slice_;
+  Channels outputs_;  // the slice in hand
   Matrices<T> filters_;
   Buffers first_;  // the other shares' follow, `share_size()` apart
 };
