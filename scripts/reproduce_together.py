@@ -21,6 +21,7 @@ from unpoolx.commands import reproduce
 from unpoolx.commands.main import run_command
 from unpoolx.comparison import single_runs
 from unpoolx.comparison.plan import Plan, Variant, folder_of
+from unpoolx.engine.allocator import keep_heap_pages
 from unpoolx.engine.distributed import choose_device
 from unpoolx.errors import UserError
 from unpoolx.files import write_json
@@ -51,6 +52,7 @@ class Pool:
 
 def _logged(log: Path, work: Callable[..., Any], *arguments: Any) -> Any:
     multiprocessing.set_start_method("fork", force=True)  # for loader workers
+    keep_heap_pages()
     with log.open("a") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
