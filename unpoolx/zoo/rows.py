@@ -79,7 +79,6 @@ class ZooRow:
             own |= {"decoder": saved["decoder"], "seed": saved["seed"]}
             if saved["optim"]["lr"] in (own["learning_rates"] or ()):
                 own["optim"]["lr"] = saved["optim"]["lr"]
-                (own["first_stage"] or {}).get("optim", {}).pop("lr", None)  # it holds there too
             own = {key: own[key] for key in saved}
         if own["model"].get("pretrained") and names_a_file(saved["model"].get("pretrained")):
             own["model"]["pretrained"] = saved["model"]["pretrained"]
