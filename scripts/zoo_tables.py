@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from omegaconf import DictConfig
 from scipy.stats import spearmanr
 
 from unpoolx.api.config import full_recipe_names
@@ -12,6 +13,7 @@ from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.intervals import margin
 from unpoolx.comparison.markup import markdown_table
 from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge, shown, title, verdict
+from unpoolx.engine.build import merged
 from unpoolx.zoo import records, study
 from unpoolx.zoo.records import NOT_RUN, Entry, Result, minutes, published, read_result, rows_of
 from unpoolx.zoo.rows import ROWS, ZooRow
@@ -154,17 +156,30 @@ def skip_control(rows: list[Row], score: str) -> Iterator[str]:
         yield f"Against `skip`, `switch_skip` is {' and '.join(gaps)}."
 
 
+def stages(config: DictConfig) -> list[DictConfig]:
+    """The config of each stage of a recipe, in the order of training."""
+    if not config.get("first_stage"):
+        return [config]
+    return [*stages(merged(config, {"first_stage": None}, config.first_stage)), config]
+
+
+def length(stage: DictConfig) -> str:
+    height, width = stage.augment.crop
+    crops = f"{stage.trainer.batch_size} crops of {height}x{width}"
+    return f"{stage.trainer.max_steps:,} steps of {crops}"
+
+
 def comparison(name: str, row: ZooRow, result: Result) -> str:
-    rows, config = compared(result), result["config"]
-    height, width = config["augment"]["crop"]
-    monitor = label(config["task"]["monitor"]).removesuffix(" %").replace("Mean", "mean")
+    rows, config = compared(result), DictConfig(result["config"])
+    monitor = label(config.task.monitor).removesuffix(" %").replace("Mean", "mean")
+    lengths = ", then ".join(map(length, stages(config)))
+    rates = ", then ".join(f"{stage.optim.lr:g}" for stage in stages(config))
     sentences = [
         *skip_control(rows, row.score),
-        f"`{name}` has width {config['model']['width']:g}, and {result['steps']:,} steps of "
-        f"{config['trainer']['batch_size']} crops of {height}x{width}.",
+        f"`{name}` has width {config.model.width:g}, and {lengths}.",
         f"Its choices were made on validation {monitor}."
         if rows[0].search
-        else f"All share the rate {config['optim']['lr']:g}, with no search.",
+        else f"All share the rate {rates}, with no search.",
         *rates_at_an_edge(rows),
         f"Timed on {result['timed_on']}. Pictures: {pictures(name)}.",
     ]

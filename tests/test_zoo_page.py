@@ -77,6 +77,17 @@ def test_each_recorded_comparison_gets_a_table_and_the_others_are_named(
     assert answer in zoo_page.BLOCKS["decoder_answer"]()
 
 
+def test_a_comparison_is_described_stage_by_stage(zoo_page, tmp_path, monkeypatch):
+    result = read_result("decoders_camvid_resnet18")
+    first = {"augment": {"crop": [64, 96]}, "optim": {"lr": 0.5}, "trainer": {"max_steps": 30}}
+    result["config"]["first_stage"] = first
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    (tmp_path / "decoders_camvid_resnet18.json").write_text(json.dumps(result))
+    text = zoo_page.BLOCKS["decoders"]()
+    assert "and 30 steps of 4 crops of 64x96, then 1,000 steps of 4 crops of 160x192." in text
+    assert "All share the rate 0.5, then 0.002, with no search." in text
+
+
 def test_switch_skip_is_set_against_skip(zoo_page, tmp_path, monkeypatch):
     result = read_result("decoders_camvid_full")
     rows = result["comparison"]["rows"]
