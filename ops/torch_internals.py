@@ -37,6 +37,12 @@ def transforms_active() -> bool:
     )
 
 
+def multiplies_bfloat16() -> bool:
+    """Whether the CPU has AVX-512's bfloat16 products, and ATEN_CPU_CAPABILITY allows them."""
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and supported()
+
+
 def tangents_flow() -> bool:
     """Whether an op that runs now may be asked for its forward-mode derivative."""
     return _complete and forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()

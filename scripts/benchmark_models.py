@@ -78,10 +78,12 @@ class Case(NamedTuple):
         @wrap
         def loss() -> Tensor:
             with autocast():
-                logits = network(images).float()
+                logits = network(images)
             if has_our_loss:
                 return summed_cross_entropy(logits, labels, weights, VOID)
-            return F.cross_entropy(logits, labels, weights, ignore_index=VOID, reduction="sum")
+            return F.cross_entropy(
+                logits.float(), labels, weights, ignore_index=VOID, reduction="sum"
+            )
 
         def step() -> None:
             (loss() / labels.numel()).backward()

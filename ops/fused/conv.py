@@ -95,7 +95,8 @@ def upsampled_conv2d(
     saves half, most of which the transposed convolution and the mending of four borders lose again.
     """
     if tiles.suits(x, weight, bias, size):
-        return tiles.conv2d(upsample(x), weight, bias, size, channels_last=is_channels_last(x))
+        large = upsample(x).to(x.dtype)  # autocast interpolates in float32
+        return tiles.conv2d(large, weight, bias, size, channels_last=is_channels_last(x))
     return _recomputing(upsample, x, weight, bias)
 
 

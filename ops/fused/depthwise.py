@@ -45,7 +45,7 @@ class _Depthwise(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
         x, taps = ctx.saved_tensors
         stride, padding = ctx.settings
-        x_grad = None
+        x_grad, taps = None, taps.to(x.dtype)
         if ctx.needs_input_grad[0]:
             x_grad = F.conv2d(grad, taps, None, stride, padding, groups=len(taps))
         if needs_plain_backward(grad):

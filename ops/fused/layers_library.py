@@ -6,34 +6,52 @@ import torch
 from torch import Tensor
 
 from ..build import Library
-from ..torch_internals import is_batched_gradient
+from ..torch_internals import is_batched_gradient, multiplies_bfloat16
 from .setting import applies
 
 _LAYERS = ("thin_conv", "expansion", "indices", "layout", "loss", "norm", "pool", "product")
 _SOURCES = ("bindings", "conv/kernels", *(f"layers/{name}" for name in _LAYERS))
-LIBRARY = Library("fused", [f"fused/{name}.cpp" for name in _SOURCES], ["-ffp-contract=fast"])
+HAS_BFLOAT16 = multiplies_bfloat16()
+_FLAGS = ["-ffp-contract=fast", *(["-mavx512bf16"] if HAS_BFLOAT16 else [])]
+LIBRARY = Library("fused", [f"fused/{name}.cpp" for name in _SOURCES], _FLAGS)
 kernels: Any = torch.ops.unpoolx_layers
-HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
-def can_fuse(x: Tensor) -> bool:
-    """Whether `x` is a map that the kernels take, at a time when they may run."""
+def can_fuse(x: Tensor, *weights: Tensor | None) -> bool:
+    """Whether the kernels take `x` with these weights, and may run now."""
+    return is_map(x) and takes_types(x, *weights)
+
+
+def is_map(x: Tensor) -> bool:
+    """Whether the kernels would take `x` now, were it of the right type."""
     return (
         not torch.compiler.is_compiling()
         and isinstance(x, Tensor)
         and applies(x)
         and x.is_cpu
         and x.layout == torch.strided
-        and x.dtype in (torch.float32, torch.float64)
-        and not torch.is_autocast_enabled("cpu")
         and x.dim() == 4
         and x.numel() > 0
         and LIBRARY.load()
     )
 
 
+def takes_types(x: Tensor, *weights: Tensor | None) -> bool:
+    """One full type throughout or, under autocast, a bfloat16 map and float32 weights."""
+    if torch.is_autocast_enabled("cpu"):
+        fits, real = autocasts_to_kernels() and x.dtype == torch.bfloat16, torch.float32
+    else:
+        fits, real = x.dtype in (torch.float32, torch.float64), x.dtype
+    return fits and all(each is None or each.dtype == real for each in weights)
+
+
+def autocasts_to_kernels() -> bool:
+    """Whether the kernels have the type that CPU autocast is set to."""
+    return HAS_BFLOAT16 and torch.get_autocast_dtype("cpu") == torch.bfloat16
+
+
 def is_under_cpu_autocast(x: object) -> bool:
-    """Whether only autocast keeps `x` from the kernels, which in float32 beat its half types."""
+    """Whether autocast is on, and the kernels would take `x` in the right type."""
     return (
         torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()

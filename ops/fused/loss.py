@@ -6,23 +6,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .layers_library import can_fuse, channels_first, kernels, needs_plain_backward
+from .layers_library import HAS_BFLOAT16, is_map, kernels, needs_plain_backward
+
+_TYPES = (torch.float32, torch.bfloat16) if HAS_BFLOAT16 else (torch.float32,)
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor, ignored: int) -> Tensor:
-    """`F.cross_entropy(logits, labels, weights, ignore_index=ignored, reduction="sum")`."""
+    """`F.cross_entropy(logits, labels, weights, ignore_index=ignored, reduction="sum")`.
+
+    It is computed in the weights' type, whatever that of the logits.
+    """
     if (
-        can_fuse(logits)
-        and logits.dtype == weights.dtype == torch.float32
+        is_map(logits)
+        and logits.dtype in _TYPES
+        and weights.dtype == torch.float32
         and labels.dtype == torch.int64
         and not weights.requires_grad
     ):
-        tensors = channels_first(logits), labels.contiguous(), weights.contiguous()
-        return _CrossEntropy.apply(*tensors, ignored)
+        if not logits.is_contiguous(memory_format=torch.channels_last):
+            logits = logits.contiguous()
+        return _CrossEntropy.apply(logits, labels.contiguous(), weights.contiguous(), ignored)
     return _plain(logits, labels, weights, ignored)
 
 
 def _plain(logits: Tensor, labels: Tensor, weights: Tensor, ignored: int) -> Tensor:
+    logits = logits.to(weights.dtype)
     return F.cross_entropy(logits, labels, weights, ignore_index=ignored, reduction="sum")
 
 
@@ -31,7 +39,7 @@ class _CrossEntropy(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, labels: Tensor, weights: Tensor, ignored: int) -> Tensor:
         ctx.save_for_backward(logits, labels, weights)
         ctx.ignored = ignored
-        return logits.new_tensor(kernels.cross_entropy(logits, labels, weights, ignored))
+        return weights.new_tensor(kernels.cross_entropy(logits, labels, weights, ignored))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:

@@ -55,6 +55,10 @@ class Step:
     ) -> Tensor:
         """The step in torch's own ops, which have derivatives of every order."""
         weight, bias, scale, shift, slope = parameters
+        weight, bias, slope, dropout_mask = (
+            each if each is None else each.to(x.dtype)
+            for each in (weight, bias, slope, dropout_mask)
+        )
         if s := self.conv_settings:
             x = torch.convolution(x, weight, bias, s[:2], s[2:4], s[4:6], bool(s[8]), s[6:8], 1)
         if not self.norm:

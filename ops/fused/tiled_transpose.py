@@ -19,7 +19,7 @@ def suits(x: Tensor, weight: Tensor, stride: int) -> bool:
     return (
         side in tiles.KERNEL_SIZES[1:]
         and inputs == x.shape[1]
-        and tiles.pays(x.shape[0], inputs, stride**2 * outputs, side, x.shape[2:], x.element_size())
+        and tiles.pays(x.shape[0], inputs, stride**2 * outputs, side, x.shape[2:], weight.itemsize)
         and tiles.available()
     )
 

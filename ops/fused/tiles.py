@@ -17,8 +17,8 @@ from .. import primitives
 from ..arguments import is_channels_last
 from ..geometry import Geometry
 from ..torch_internals import assume_constant_result
-from .layers_library import LIBRARY, needs_plain_backward
-from .setting import applies, autocasts, needs_grad
+from .layers_library import LIBRARY, needs_plain_backward, takes_types
+from .setting import applies, needs_grad
 
 # How a stored value fills its 2x2 block; the numbers are those of csrc/fused/conv/kernels.h.
 DENSE, SWITCH, ZERO, NEAREST = range(4)
@@ -34,15 +34,14 @@ def available() -> bool:
     return LIBRARY.load()
 
 
-def takes(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether the kernels may run now, on this batch and these other tensors."""
+def takes(x: Tensor, *weights: Tensor | None) -> bool:
+    """Whether the kernels may run now, on this batch and these weights."""
     return (
-        applies(x, *others)
+        applies(x, *weights)
         and x.dim() == 4
         and x.numel() > 0
-        and x.dtype in (torch.float32, torch.float64)
-        and all(t is None or (t.device.type == "cpu" and t.dtype == x.dtype) for t in (x, *others))
-        and not autocasts(x)
+        and all(t is None or t.device.type == "cpu" for t in (x, *weights))
+        and takes_types(x, *weights)
     )
 
 
@@ -53,7 +52,7 @@ def suits(x: Tensor, weight: Tensor, bias: Tensor | None, size: tuple[int, ...])
     outputs, inputs, rows, columns = weight.shape
     if rows != columns or rows not in KERNEL_SIZES or inputs != x.shape[1] or outputs == 0:
         return False
-    return pays(x.shape[0], inputs, outputs, rows, size, x.element_size()) and available()
+    return pays(x.shape[0], inputs, outputs, rows, size, weight.element_size()) and available()
 
 
 def pays(
@@ -140,7 +139,7 @@ class _Convolution(torch.autograd.Function):
 def _plain_grads(
     grad: Tensor, x: Tensor, weight: Tensor, packed: Tensor | None, fill: int
 ) -> tuple[Tensor, Tensor]:
-    padding = weight.shape[-1] // 2
+    padding, weight = weight.shape[-1] // 2, weight.to(x.dtype)
     x_grad = F.conv_transpose2d(grad, weight, padding=padding)
     if fill != DENSE:
         block = (1, 1) if fill == ZERO else (2, 2)

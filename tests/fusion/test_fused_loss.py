@@ -11,8 +11,9 @@ pytestmark = pytest.mark.usefixtures("fused_kernels")
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 11, 37, 53), (1, 150, 5, 9)])
 @pytest.mark.parametrize("spread", [1, 100])
-def test_cross_entropy_matches_torch(shape, spread):
-    logits = (torch.randn(shape) * spread).requires_grad_()
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_cross_entropy_matches_torch(shape, spread, layout):
+    logits = (torch.randn(shape) * spread).contiguous(memory_format=layout).requires_grad_()
     labels, weights = torch.randint(shape[1], (shape[0], *shape[2:])), torch.rand(shape[1])
     labels[:, 1::3, ::2] = 255
     loss = summed_cross_entropy(logits, labels, weights, 255)

@@ -160,13 +160,6 @@ def test_the_reference_backend(model, monkeypatch):
     assert_fused_is_plain(model, nn.Module.__call__)
 
 
-def test_autocast_leaves_the_kernels_in_float32(model, fused_kernels):
-    model, image = model.float().eval(), torch.rand(2, 3, 17, 34)
-    with torch.autocast("cpu", torch.bfloat16):
-        logits = model(image)
-    torch.testing.assert_close(logits, model(image), rtol=0, atol=0)
-
-
 def test_plain_layers_train_in_bfloat16(model):
     with fusion(False), torch.autocast("cpu", torch.bfloat16):
         logits = model.float()(torch.rand(2, 3, 17, 34))

@@ -32,17 +32,19 @@ class Chain(FusedGroup):
 
     def __call__(self, x: Any, extras: Extras) -> Any:
         shortcut = extras[0] if self.adds and len(extras) == 1 else None
-        if not can_fuse(x) or (self.adds and shortcut is not x and not _is_like(shortcut, x)):
+        if not self.takes(x) or (self.adds and shortcut is not x and not _is_like(shortcut, x)):
             return super().__call__(x, extras)
         steps, dropout_mask = self.current_steps(), None
         if not steps[-1].norm and len(steps) == 1:
             return recomputing_input(lambda x: chain.run(steps, x), x)
         if self.dropout is not None and self.dropout.training:
             # Draws just the random numbers that dropping from the map itself would.
-            dropout_mask = self.dropout(
-                x.new_ones(x.shape[0], steps[-1].parameters[2].shape[0], 1, 1)
-            )
+            scale = steps[-1].parameters[2]
+            dropout_mask = self.dropout(scale.new_ones(len(x), len(scale), 1, 1))
         return chain.run(steps, x, shortcut, dropout_mask)
+
+    def takes(self, x: Any) -> bool:
+        return can_fuse(x, *self.steps[0].parameters)
 
     def current_steps(self) -> list[Step]:
         return list(map(_with_all_slopes, self.steps)) if self.shared_slopes else self.steps
@@ -77,7 +79,7 @@ class NormPool(FusedGroup):
         pool = self.pool
         is_torchs = isinstance(pool, nn.MaxPool2d)
         if not (
-            can_fuse(x)
+            self.norm.takes(x)
             and pools_blocks(pool)
             and (pool.ceil_mode or x.shape[2] % 2 == x.shape[3] % 2 == 0)
         ):
@@ -211,7 +213,7 @@ class ResidualStack(FusedGroup):
             self.at_once = chain.residual_blocks([each.steps for each in chains])
 
     def __call__(self, x: Any, extras: Extras) -> Any:
-        if self.at_once is not None and not torch.is_grad_enabled() and can_fuse(x):
+        if self.at_once is not None and not torch.is_grad_enabled() and self.chains[0].takes(x):
             return self.at_once(x)
         for each in self.chains:
             x = each(x, (x,))

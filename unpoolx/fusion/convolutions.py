@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from unpoolx import ops
 from unpoolx.fusion.groups import Extras, FusedGroup, Group, at
 from unpoolx.fusion.recognise import is_stock, keeps_size, runs_as_any
+from unpoolx.ops.fused import tiles
 from unpoolx.ops.fused.conv import block_conv2d, conv2d, upsampled_conv2d
 from unpoolx.ops.fused.recompute import recomputing_input
 from unpoolx.ops.fused.setting import applies, autocasts
@@ -92,7 +93,7 @@ class Folded(FusedGroup):
             or not keeps_size(conv)
             # Half precision has too little range for a scale of 1 / sqrt(eps).
             or conv.weight.dtype not in (torch.float32, torch.float64)
-            or autocasts(x)
+            or (autocasts(x) and not tiles.takes(x, conv.weight))
             # On a small map it is cheaper to scale the output than the weights.
             or conv.weight[0].numel() * conv.in_channels >= x.numel()
         ):
@@ -105,8 +106,9 @@ class Folded(FusedGroup):
         weight, bias = conv.weight * scale[:, None, None, None], norm.bias + offset * scale
         if isinstance(last, nn.Conv2d):
             mixing = last.weight.flatten(1)
-            bias = mixing @ bias if last.bias is None else mixing @ bias + last.bias
-            weight = torch.einsum("ko,oihw->kihw", mixing, weight)
+            with torch.autocast("cpu", enabled=False):  # the kernels take float32 weights
+                bias = mixing @ bias if last.bias is None else mixing @ bias + last.bias
+                weight = torch.einsum("ko,oihw->kihw", mixing, weight)
         return self.first.by(weight, bias, x, extras, isinstance(last, nn.ReLU), **options)
 
 

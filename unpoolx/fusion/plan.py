@@ -12,7 +12,7 @@ from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolutio
 from unpoolx.fusion.groups import Extras, Foreign, Group
 from unpoolx.fusion.indices import match_pooling
 from unpoolx.fusion.recognise import RESIDUALS, flatten, is_foreign, runs_as_any
-from unpoolx.ops.fused.layers_library import HALF_TYPES, is_under_cpu_autocast
+from unpoolx.ops.fused.layers_library import autocasts_to_kernels, is_under_cpu_autocast
 from unpoolx.ops.fused.setting import applies
 
 
@@ -43,12 +43,15 @@ def plan(layers: Iterable[nn.Module]) -> list[Group]:
 
 def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
     """The last group's map, and then all that poolings have returned beside theirs."""
-    if is_under_cpu_autocast(x):
-        with torch.autocast("cpu", enabled=False):
-            return execute(groups, _in_float32(x), tuple(map(_in_float32, extras)))
+    mixed = is_under_cpu_autocast(x)
+    if mixed and not (autocasts_to_kernels() and x.dtype != torch.float64):
+        with torch.autocast("cpu", enabled=False):  # the kernels in float32 beat torch's half types
+            return execute(groups, *_cast(x, extras, torch.float32))
     where = []
     for planned in groups:
         for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
+            if mixed and each.is_fused:
+                x, extras = _cast(x, extras, torch.bfloat16)
             x = each(x, extras)
             if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
                 x, *more = x
@@ -56,8 +59,15 @@ def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
     return (x, *where) if where else x
 
 
-def _in_float32(x: Any) -> Any:
-    return x.float() if isinstance(x, Tensor) and x.dtype in HALF_TYPES else x
+def _cast(x: Any, extras: Extras, dtype: torch.dtype) -> tuple[Any, Extras]:
+    """The maps that autocast would convert, in `dtype`. A shortcut that is `x` remains so."""
+
+    def cast(each: Any) -> Any:
+        converts = isinstance(each, Tensor) and each.is_floating_point() and each.itemsize < 8
+        return each.to(dtype) if converts else each
+
+    y = cast(x)
+    return y, tuple(y if each is x else cast(each) for each in extras)
 
 
 def _is_pooled(result: tuple[Any, ...], layer: nn.Module) -> bool:

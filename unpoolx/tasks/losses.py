@@ -166,6 +166,8 @@ class Loss:
         if logits.device != self.device:  # only once, as the compiler cannot follow it
             self._move_to(logits.device)
         function, options = self.function, self.options
+        if type(function) is not CrossEntropy:  # which reads half types as they are
+            logits = logits.float()
         if getattr(function, "returns_sum", False):
             return function(logits, target, **options)
         # A mean over no pixels is NaN. Without asking the device, such a batch gets stand-in labels

@@ -273,7 +273,7 @@ class Segmentation(SegmentationScoring):
         mask = self._thinned(batch["mask"]).long()
         losses: Tensors = {}
         for head, output in outputs.items():
-            logits = self._thinned(output).float()
+            logits = self._thinned(output)
             for term in self.terms:
                 loss = HEAD_WEIGHTS[head] * term.weight * term(logits, mask, self._count)
                 losses[term.name] = losses[term.name] + loss if term.name in losses else loss

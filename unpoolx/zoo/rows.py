@@ -104,6 +104,8 @@ MANY_LABELS_ALONE = (
 )
 SEGNET_DECODERS = "decoders=[switch,zero,transpose]"
 SEGNET_TRIALS = f"experiment=own_segnet_camvid_trial {SEGNET_DECODERS} seeds=[0] split=val"
+ENET_ON_CRACKS = "experiment=own_decoders_small_set data=crackforest model=enet model.width=1"
+IN_BFLOAT16 = "decoders=[switch] seeds=[0,1,2] split=val trainer.precision=bfloat16"
 
 # In the order of the tables.
 ROWS = {
@@ -232,6 +234,20 @@ ROWS = {
         f"{SEGNET_TRIALS} model.init=paper learning_rates=[0.00025,0.0006]",
         pretraining="ImageNet",
     ),
+    # The runs of `switch` in two of the comparisons, again in mixed precision.
+    "bfloat16_camvid_segnet": ZooRow(
+        "controls",
+        "SegNet on CamVid in bfloat16",
+        f"experiment=own_segnet_camvid {IN_BFLOAT16}",
+        pretraining="ImageNet",
+    ),
+    "bfloat16_crackforest_enet": ZooRow(
+        "controls",
+        "ENet on CrackForest in bfloat16",
+        f"{ENET_ON_CRACKS} optim.lr=0.01 {IN_BFLOAT16}",
+        data="crackforest",
+        score="mean_dice",
+    ),
     "decoders_camvid_full": ZooRow(
         "decoders",
         "SegNet-Basic on CamVid at full size",
@@ -263,8 +279,7 @@ ROWS = {
     "decoders_crackforest_enet": ZooRow(
         "decoders",
         "ENet on CrackForest",
-        "experiment=own_decoders_small_set data=crackforest model=enet model.width=1 "
-        f"decoders=[switch,zero,dense_transpose] {SEARCH} search_steps=200",
+        f"{ENET_ON_CRACKS} decoders=[switch,zero,dense_transpose] {SEARCH} search_steps=200",
         data="crackforest",
         score="dice/crack",
     ),

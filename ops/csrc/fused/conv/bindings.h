@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
+#include "../tensors.h"
 #include "kernels.h"
 #include "parallel.h"
 
@@ -22,27 +23,23 @@ Threads threads() {
           [](int64_t items, const Work& work) { parallel_for(0, items, 1, work); }};
 }
 
-template <class T>
-void copy_as(const Tensor& from, const Tensor& to, bool channels_last) {
-  Kernels<T>::change_layout(from.data_ptr<T>(), to.data_ptr<T>(), to.size(0), to.size(1),
-                            to.size(2) * to.size(3), channels_last, threads());
-}
-
 // `x.contiguous(layout)`, several times faster where `x` is in the other layout.
 Tensor in_layout(const Tensor& x, bool channels_last) {
   const auto wanted = channels_last ? kChannelsLast : kContiguous;
   if (x.is_contiguous(wanted)) return x;
   if (!x.is_contiguous(channels_last ? kContiguous : kChannelsLast)) return x.contiguous(wanted);
   const Tensor copy = at::empty(x.sizes(), x.options(), wanted);
-  (x.scalar_type() == at::kFloat ? copy_as<float> : copy_as<double>)(x, copy, channels_last);
+  dispatch(x, [&](auto zero) {
+    using T = decltype(zero);
+    Kernels<T>::change_layout(data<T>(x), data<T>(copy), x.size(0), x.size(1),
+                              x.size(2) * x.size(3), channels_last, threads());
+  });
   return copy;
 }
 
 void check_filters(const Tensor& x, const Tensor& weight) {
-  TORCH_CHECK(x.scalar_type() == at::kFloat || x.scalar_type() == at::kDouble,
-              "tiled convolution takes float32 or float64");
   TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && weight.dim() == 4 && weight.numel() > 0 &&
-                  weight.size(1) == x.size(1) && weight.scalar_type() == x.scalar_type(),
+                  weight.size(1) == x.size(1) && weight.scalar_type() == real_type(x),
               "tiled convolution takes a non-empty batch and a weight that matches it");
   const int64_t size = weight.size(2);
   TORCH_CHECK(size == weight.size(3) && size % 2 && size >= 3 && size <= kLargestKernel,
@@ -79,18 +76,18 @@ struct Input {
   Map<T> map(const Tensor& stored) const {
     const uint8_t* bytes = switches.defined() ? switches.data_ptr<uint8_t>() : nullptr;
     const auto size = stored.sizes();
-    return {stored.data_ptr<T>(), size[0], size[1], height, width, size[2], size[3], fill, bytes};
+    return {data<T>(stored), size[0], size[1], height, width, size[2], size[3], fill, bytes};
   }
 };
 
 template <class T>
 Map<T> dense_map(const Tensor& x) {
-  return {x.data_ptr<T>(), x.size(0), x.size(1), x.size(2), x.size(3), x.size(2), x.size(3)};
+  return {data<T>(x), x.size(0), x.size(1), x.size(2), x.size(3), x.size(2), x.size(3)};
 }
 
 template <class T>
-Filters<T> filters_of(const Tensor& w) {
-  return {w.data_ptr<T>(), w.stride(1), w.stride(0), w.stride(2), w.stride(3)};
+Filters<Real<T>> filters_of(const Tensor& w) {
+  return {data<Real<T>>(w), w.stride(1), w.stride(0), w.stride(2), w.stride(3)};
 }
 
 template <class T>
@@ -100,7 +97,7 @@ void forward_as(const Input& x, const Tensor& weight, const Tensor& bias, bool r
   job.size = weight.size(2), job.outputs = weight.size(0);
   job.input = x.map<T>(x.values), job.output = dense_map<T>(y);
   job.filters = filters_of<T>(weight);
-  job.bias = bias.defined() ? bias.data_ptr<T>() : nullptr, job.relu = relu;
+  job.bias = bias.defined() ? data<Real<T>>(bias) : nullptr, job.relu = relu;
   job.keep_ties = x.fill == Fill::kNone;
   Kernels<T>::run(job, threads());
 }
@@ -134,8 +131,7 @@ Tensor forward(const Tensor& values, const Tensor& weight, const MaybeTensor& bi
   TORCH_CHECK(!shift.defined() || shift.numel() == weight.size(0), "the bias has the wrong size");
   const Tensor y =
       at::empty({values.size(0), weight.size(0), height, width}, values.options(), kChannelsLast);
-  const auto kernel = y.scalar_type() == at::kFloat ? forward_as<float> : forward_as<double>;
-  kernel(x, weight, shift, relu, y);
+  dispatch(y, [&](auto zero) { forward_as<decltype(zero)>(x, weight, shift, relu, y); });
   return in_layout(y, channels_last);
 }
 
@@ -152,32 +148,22 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& values, co
       for_input ? at::empty(values.sizes(), options, kChannelsLast) : at::empty({0}, options);
   const Tensor weight_grad = for_weight ? at::empty_like(weight) : at::empty({0}, options);
   if (for_input || for_weight) {
-    const auto kernel = grad.scalar_type() == at::kFloat ? backward_as<float> : backward_as<double>;
-    kernel(in_layout(grad, true), x, weight, x_grad, weight_grad);
+    dispatch(grad, [&](auto zero) {
+      backward_as<decltype(zero)>(in_layout(grad, true), x, weight, x_grad, weight_grad);
+    });
   }
   return {for_input ? in_layout(x_grad, channels_last) : x_grad, weight_grad};
 }
 
-template <class T>
-bool has_exact_results_as(const Tensor& x, const Tensor& weight) {
-  const auto size = x.sizes();
-  const Strided<T> input{x.const_data_ptr<T>(), size[0], size[1], size[2], size[3],
-                         x.strides().data()};
-  return Kernels<T>::has_exact_results(input, filters_of<T>(weight), weight.size(0), weight.size(2),
-                                       threads());
-}
-
 bool has_exact_results(const Tensor& x, const Tensor& weight) {
   check_filters(x, weight);
-  const bool single = x.scalar_type() == at::kFloat;
-  return (single ? has_exact_results_as<float> : has_exact_results_as<double>)(x, weight);
-}
-
-template <class T>
-void taps_grad_as(const Tensor& grad, const Tensor& x, int64_t stride, int64_t padding,
-                  const Tensor& sums) {
-  Kernels<T>::taps_grad(dense_map<T>(x), dense_map<T>(grad), sums.size(1), stride, padding,
-                        sums.data_ptr<T>(), threads());
+  return dispatch(x, [&](auto zero) {
+    using T = decltype(zero);
+    const auto size = x.sizes();
+    const Strided<T> input{data<T>(x), size[0], size[1], size[2], size[3], x.strides().data()};
+    return Kernels<T>::has_exact_results(input, filters_of<T>(weight), weight.size(0),
+                                         weight.size(2), threads());
+  });
 }
 
 Tensor taps_grad(const Tensor& grad, const Tensor& x, int64_t size, int64_t stride,
@@ -185,9 +171,14 @@ Tensor taps_grad(const Tensor& grad, const Tensor& x, int64_t size, int64_t stri
   TORCH_CHECK(x.dim() == 4 && grad.dim() == 4 && grad.size(0) == x.size(0) &&
                   grad.size(1) == x.size(1) && size > 0 && stride > 0 && padding >= 0,
               "the gradient does not match the transposed convolution");
-  const Tensor sums = at::empty({x.size(0) * x.size(2), size, size, x.size(1)}, x.options());
-  const auto kernel = x.scalar_type() == at::kFloat ? taps_grad_as<float> : taps_grad_as<double>;
-  kernel(in_layout(grad, true), in_layout(x, true), stride, padding, sums);
+  const Tensor sums =
+      at::empty({x.size(0) * x.size(2), size, size, x.size(1)}, x.options().dtype(real_type(x)));
+  const Tensor above = in_layout(grad, true), values = in_layout(x, true);
+  dispatch(x, [&](auto zero) {
+    using T = decltype(zero);
+    Kernels<T>::taps_grad(dense_map<T>(values), dense_map<T>(above), size, stride, padding,
+                          data<Real<T>>(sums), threads());
+  });
   return sums.sum(0).permute({2, 0, 1}).unsqueeze(1).contiguous();
 }
 

@@ -5,9 +5,10 @@
 
 namespace unpoolx::conv {
 
-template <class T>
+template <class Stored>
 struct Fourier {
-  using Scalar = T;
+  using T = Real<Stored>;
+  using Operand = T;
   static constexpr int kSide = 24;
   static constexpr int kParts = 2;
   // Half of the spectrum of a real patch determines the rest.

@@ -45,8 +45,12 @@ struct Lookahead {
   }
 };
 
-template <class T, int parts>
+// Where the `Operand` is bfloat16, each number of A and B is a pair, and `depth` counts pairs.
+template <class Operand, int parts>
 struct Product {
+  using T = Real<Operand>;
+  static_assert(parts == 1 || kPerLane<Operand> == 1);
+
   Factor<T> a;
   Matrices<T> b, c;
   int64_t rows, depth, columns;
@@ -92,7 +96,7 @@ struct Product {
       UNPOOLX_UNROLL for (int i = 0; i < kRows; ++i) {
         const T x = lefts[i][k];
         UNPOOLX_UNROLL for (int j = 0; j < width; ++j) {
-          sums[i][0][j] += x * re[j];
+          sums[i][0][j] = multiply_add<Operand>(x, re[j], sums[i][0][j]);
           if constexpr (parts == 2) sums[i][1][j] -= x * im[j];
         }
       }

@@ -48,17 +48,17 @@ class Workspace {
 
 thread_local Workspace workspace;
 
-template <class Transform, class T>
+template <template <class> class Transform, class T>
 void run_with(const Job<T>& job, Threads threads) {
-  Tiled<Transform> tiled(job, threads);
-  tiled.run(static_cast<T*>(workspace.reserve(tiled.workspace() * sizeof(T))));
+  Tiled<Transform, T> tiled(job, threads);
+  tiled.run(static_cast<Real<T>*>(workspace.reserve(tiled.workspace() * sizeof(Real<T>))));
 }
 
 }  // namespace
 
 template <class T>
 void Kernels<T>::run(const Job<T>& job, Threads threads) {
-  (job.size == 3 ? run_with<Winograd<T>, T> : run_with<Fourier<T>, T>)(job, threads);
+  (job.size == 3 ? run_with<Winograd, T> : run_with<Fourier, T>)(job, threads);
   if (!job.keep_ties) return;
   threads.run(job.input.batch, [&](int64_t begin, int64_t end) {
     for (int64_t n = begin; n < end; ++n) Ties<T>(job.input, n, job.size).restore(job.output, n);
@@ -66,7 +66,7 @@ void Kernels<T>::run(const Job<T>& job, Threads threads) {
 }
 
 template <class T>
-bool Kernels<T>::has_exact_results(const Strided<T>& input, const Filters<T>& filters,
+bool Kernels<T>::has_exact_results(const Strided<T>& input, const Filters<Real<T>>& filters,
                                    int64_t outputs, int size, Threads threads) {
   if (has_designed_filter(filters, outputs, input.channels, size)) return true;
   std::atomic<bool> found = false;
@@ -95,10 +95,10 @@ void Kernels<T>::change_layout(const T* from, T* to, int64_t batch, int64_t chan
 
 template <class T>
 void Kernels<T>::taps_grad(const Map<T>& input, const Map<T>& grad, int64_t size, int64_t stride,
-                           int64_t padding, T* sums, Threads threads) {
+                           int64_t padding, Real<T>* sums, Threads threads) {
   const int64_t channels = input.channels, span = size * channels;
   threads.run(input.batch * input.height, [&](int64_t begin, int64_t end) {
-    std::fill(sums + begin * size * span, sums + end * size * span, T(0));
+    std::fill(sums + begin * size * span, sums + end * size * span, 0);
     for (int64_t row = begin; row < end; ++row) {
       const T* sample = grad.data + row / input.height * grad.height * grad.width * channels;
       const int64_t top = row % input.height * stride - padding;
@@ -107,7 +107,7 @@ void Kernels<T>::taps_grad(const Map<T>& input, const Map<T>& grad, int64_t size
         const int64_t left = column * stride - padding;
         for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + size, grad.height); ++y) {
           for (int64_t x = std::max<int64_t>(left, 0); x < std::min(left + size, grad.width); ++x) {
-            T* __restrict sum = sums + (row * size + y - top) * span + (x - left) * channels;
+            Real<T>* __restrict sum = sums + (row * size + y - top) * span + (x - left) * channels;
             const T* cell = sample + (y * grad.width + x) * channels;
             for (int64_t c = 0; c < channels; ++c) sum[c] += values[c] * cell[c];
           }
@@ -117,7 +117,7 @@ void Kernels<T>::taps_grad(const Map<T>& input, const Map<T>& grad, int64_t size
   });
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct Kernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::conv

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "../bfloat16.h"
+
 namespace unpoolx::conv {
 
 constexpr int kLargestKernel = 13;
@@ -57,14 +59,14 @@ struct Job {
   int64_t outputs = 0;
   Map<T> input;
 
-  Filters<T> filters;
-  const T* bias = nullptr;
+  Filters<Real<T>> filters;
+  const Real<T>* bias = nullptr;
   bool relu = false;
   bool keep_ties = false;  // see ties.h; for an input without a fill
-  Map<T> output;  // no data: not wanted
+  Map<T> output;           // no data: not wanted
 
   Map<T> output_grad;
-  Filters<T> filters_grad;  // no data: not wanted
+  Filters<Real<T>> filters_grad;  // no data: not wanted
 };
 
 template <class T>
@@ -72,8 +74,8 @@ struct Kernels {
   static void run(const Job<T>& job, Threads threads);
 
   // Whether a direct convolution has exact results that tiles would round; see exact.h.
-  static bool has_exact_results(const Strided<T>& input, const Filters<T>& filters, int64_t outputs,
-                                int size, Threads threads);
+  static bool has_exact_results(const Strided<T>& input, const Filters<Real<T>>& filters,
+                                int64_t outputs, int size, Threads threads);
 
   // From contiguous to channels-last, or back.
   static void change_layout(const T* from, T* to, int64_t batch, int64_t channels, int64_t cells,
@@ -82,7 +84,7 @@ struct Kernels {
   // The gradient of a depthwise transposed convolution's size x size taps, from its input and the
   // gradient of its output. `sums` is (batch, input rows, size, size, channels), still to be added.
   static void taps_grad(const Map<T>& input, const Map<T>& output_grad, int64_t size,
-                        int64_t stride, int64_t padding, T* sums, Threads threads);
+                        int64_t stride, int64_t padding, Real<T>* sums, Threads threads);
 };
 
 }  // namespace unpoolx::conv

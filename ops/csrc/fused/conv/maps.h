@@ -61,6 +61,7 @@ class Window {
   }
 
  private:
+  using Int = typename Simd<Real<T>>::Int;
   static constexpr int kLargeStep = 8;
 
   UNPOOLX_INLINE Vec<T> get(int64_t index) const {
@@ -69,16 +70,18 @@ class Window {
   }
 
   UNPOOLX_NOINLINE Vec<T> get_last(int64_t index) const {
-    Vec<T> value = {};
-    std::memcpy(&value, data_ + index, lanes_ * sizeof(T));
-    return value;
+    T values[kLanes<T>] = {};
+    std::memcpy(values, data_ + index, lanes_ * sizeof(T));
+    return load(values);
   }
 
   static UNPOOLX_INLINE void put(T* at, Vec<T> value, int lanes) {
     if (lanes == kLanes<T>) return store(at, value);
+    T values[kLanes<T>];
+    store(values, value);
     UNPOOLX_UNROLL for (int lane = 0; lane < kLanes<T> - 1; ++lane) {
       if (lane == lanes) break;
-      at[lane] = value[lane];
+      at[lane] = values[lane];
     }
   }
 
@@ -94,11 +97,11 @@ class Window {
     }
     Bits<T> shifts = {};
     UNPOOLX_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) shifts[lane] = 2 * lane;
-    return (Bits<T>{} + typename Simd<T>::Int(word >> 2 * (index & 3))) >> shifts & 3;
+    return (Bits<T>{} + Int(word >> 2 * (index & 3))) >> shifts & 3;
   }
 
   // `value` in the lanes that fill cell `tap` of their block.
-  UNPOOLX_INLINE Vec<T> at_tap(Vec<T> value, Bits<T> taps, typename Simd<T>::Int tap) const {
+  UNPOOLX_INLINE Vec<T> at_tap(Vec<T> value, Bits<T> taps, Int tap) const {
     return map_.fill == Fill::kNearest ? value : where<T>(taps == tap, value);
   }
 

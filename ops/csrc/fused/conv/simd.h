@@ -5,6 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "../bfloat16.h"
+
 #define UNPOOLX_INLINE inline __attribute__((always_inline))
 #define UNPOOLX_NOINLINE __attribute__((noinline))
 #define UNPOOLX_UNROLL _Pragma("GCC unroll 32")
@@ -30,11 +32,11 @@ struct Simd {
 };
 
 template <class T>
-using Vec = typename Simd<T>::Vec;
+using Vec = typename Simd<Real<T>>::Vec;
 template <class T>
-using Bits = typename Simd<T>::Bits;
+using Bits = typename Simd<Real<T>>::Bits;
 template <class T>
-constexpr int kLanes = kVectorBytes / sizeof(T);
+constexpr int kLanes = kVectorBytes / sizeof(Real<T>);
 template <class T>
 constexpr int kLine = kLineBytes / sizeof(T);
 
@@ -49,6 +51,22 @@ template <class T>
 UNPOOLX_INLINE void store(T* to, Vec<T> value) {
   std::memcpy(to, &value, sizeof value);
 }
+
+// sums + left * right, for factors of type T.
+template <class T>
+UNPOOLX_INLINE Vec<T> multiply_add(Real<T> left, Vec<T> right, Vec<T> sums) {
+  return sums + left * right;
+}
+
+#if defined(__AVX512BF16__)
+using bfloat16::load;
+using bfloat16::store;
+
+template <>
+UNPOOLX_INLINE Vec<float> multiply_add<BFloat16>(float left, Vec<float> right, Vec<float> sums) {
+  return bfloat16::dot(_mm512_set1_ps(left), right, sums);
+}
+#endif
 
 // `value` in the lanes where a comparison held, zero elsewhere.
 template <class T, class Mask>

@@ -21,17 +21,20 @@ constexpr int64_t kApartBytes = 16 << 20, kCopiesBytes = 128 << 20;
 // A slice of the transformed filters has about this much for each thread, and stays in the cache.
 constexpr int64_t kSliceBytes = 2 << 20;
 
-template <class Transform>
+template <template <class> class TransformOf, class Stored>
 class Tiled {
-  using T = typename Transform::Scalar;
+  using Transform = TransformOf<Stored>;
+  using Operand = typename Transform::Operand;
+  using T = Real<Stored>;
+  static constexpr int kPair = kPerLane<Operand>;  // steps of a product's depth in each number
   static constexpr int kParts = Transform::kParts, kPlanes = Transform::kPlanes;
   static constexpr int kWidth = kPanel<T, kParts>;
   // Enough tiles to repay reading the transformed filters, which every group does.
-  static constexpr int64_t kGroup = kParts == 2 ? 24 : 48;
+  static constexpr int64_t kGroup = 48 * kPair / kParts;
   static constexpr int64_t kRowsAhead = 4;  // of the filters, fetched while one is transformed
 
  public:
-  Tiled(const Job<T>& job, Threads threads)
+  Tiled(const Job<Stored>& job, Threads threads)
       : job_(job),
         threads_(threads),
         inputs_(job.input.channels),
@@ -39,7 +42,8 @@ class Tiled {
         across_(ceil_div(job.input.width, step_)),
         down_(ceil_div(job.input.height, step_)),
         tiles_(job.input.batch * across_ * down_) {
-    const int64_t bytes = kPlanes * filter_matrices(job.outputs).plane * sizeof(T);
+    const int64_t rows = job.filters_grad.data ? inputs_ : in_pairs(inputs_);
+    const int64_t bytes = kPlanes * filter_matrices(rows, job.outputs).plane * sizeof(T);
     const int64_t slices = ceil_div(bytes, threads.count * kSliceBytes);
     const bool sliced = slices > 1 && 4 * tiles_ <= job.outputs;
     const bool apart = !sliced && bytes <= kApartBytes && threads.count * bytes <= kCopiesBytes &&
@@ -47,24 +51,26 @@ class Tiled {
     slice_ = sliced ? round_up(ceil_div(job.outputs, slices), kWidth) : job.outputs;
     shares_ = apart ? threads.count : 1;
     const int64_t tiles = ceil_div(tiles_, shares_);
-    const int64_t most = apart ? kGroup : std::max<int64_t>(48, 4 * threads.count);
+    const int64_t most = apart ? kGroup : kPair * std::max<int64_t>(48, 4 * threads.count);
     const int64_t groups = sliced ? 1 : ceil_div(tiles, most);
     group_ = std::min(tiles, round_up(ceil_div(tiles, groups), kRows));
-    const Matrices<T> filters = filter_matrices(slice_);
-    first_.in = tile_matrices(inputs_);
-    first_.out = tile_matrices(slice_);
-    if (job.output.data) filters_ = filters;
-    if (job.filters_grad.data) first_.grads = filters;
+    first_.in = tile_matrices(group_, in_pairs(inputs_));
+    first_.out = tile_matrices(group_, slice_);
+    if (job.output.data) filters_ = filter_matrices(in_pairs(inputs_), slice_);
+    if (job.filters_grad.data) first_.grads = filter_matrices(inputs_, slice_);
+    if (job.filters_grad.data && kPair > 1)
+      first_.tile_pairs = tile_matrices(in_pairs(group_), inputs_);
   }
 
   // How many numbers `run` needs as its workspace, which starts on a cache line.
   int64_t workspace() const { return kPlanes * filters_.plane + shares_ * share_size(); }
 
   void run(T* workspace) {
-    for (Matrices<T>* matrices : {&filters_, &first_.in, &first_.out, &first_.grads}) {
-      matrices->data = workspace;
-      workspace += kPlanes * matrices->plane;
+    for (Matrices<T>* m : {&filters_, &first_.in, &first_.tile_pairs, &first_.out, &first_.grads}) {
+      m->data = workspace;
+      workspace += kPlanes * m->plane;
     }
+    if (kPair == 1) first_.tile_pairs = first_.in;
     for (int64_t first = 0; first < job_.outputs; first += slice_) {
       outputs_ = {first, std::min(slice_, job_.outputs - first)};
       run_slice();
@@ -76,10 +82,18 @@ class Tiled {
     int64_t first, count;
   };
 
+  // Some of the tiles in the group that starts at tile `first`.
+  struct Rows {
+    int64_t first, begin, end;
+  };
+
   // What a share of the tiles has to itself.
   struct Buffers {
     Matrices<T> in, out, grads;
+    Matrices<T> tile_pairs;  // `in` for the filters' gradient, which sums over tiles
   };
+
+  static constexpr int64_t in_pairs(int64_t count) { return ceil_div(count, kPair); }
 
   void run_slice() const {
     if (job_.output.data) {
@@ -99,26 +113,35 @@ class Tiled {
   }
 
   int64_t share_size() const {
-    return kPlanes * (first_.in.plane + first_.out.plane + first_.grads.plane);
+    const int64_t again = kPair > 1 ? first_.tile_pairs.plane : 0;
+    return kPlanes * (first_.in.plane + again + first_.out.plane + first_.grads.plane);
   }
 
   void run_share(int64_t share, Threads threads) const {
     Buffers own = first_;
-    for (Matrices<T>* m : {&own.in, &own.out, &own.grads}) m->data += share * share_size();
+    for (Matrices<T>* m : {&own.in, &own.tile_pairs, &own.out, &own.grads}) {
+      m->data += share * share_size();
+    }
     const bool convolve = job_.output.data, differentiate = job_.filters_grad.data;
     const int64_t start = tiles_ * share / shares_, stop = tiles_ * (share + 1) / shares_;
     for (int64_t first = start; first < stop; first += group_) {
       const int64_t count = std::min(group_, stop - first);
-      threads.run(count, [&](int64_t begin, int64_t end) {
-        if (outputs_.first == 0) load_tiles<Role::kInput>(job_.input, own.in, first, begin, end);
-        if (differentiate) load_tiles<Role::kOutput>(job_.output_grad, own.out, first, begin, end);
+      threads.run(in_pairs(count), [&](int64_t begin, int64_t end) {
+        const Rows rows{first, kPair * begin, std::min(kPair * end, count)};
+        if (outputs_.first == 0) {
+          load_tiles<Role::kInput>(job_.input, rows, convolve ? own.in : Matrices<T>{},
+                                   differentiate ? own.tile_pairs : Matrices<T>{});
+        }
+        if (differentiate) load_tiles<Role::kOutput>(job_.output_grad, rows, {}, own.out);
       });
       // The output takes the place of its gradient, plane by plane.
       const int64_t columns = outputs_.count;
-      const Product<T, kParts> grads{
-          {own.in, 1, own.in.row}, own.out, own.grads, inputs_, count, columns, first > start};
-      const Product<T, kParts> output{
-          {own.in, own.in.row, 1}, filters_, own.out, count, inputs_, columns, false};
+      const Factor<T> by_tile{own.in, own.in.row, 1},
+          by_input{own.tile_pairs, 1, own.tile_pairs.row};
+      const Product<Operand, kParts> grads{by_input,        own.out, own.grads,    inputs_,
+                                           in_pairs(count), columns, first > start};
+      const Product<Operand, kParts> output{by_tile,           filters_, own.out, count,
+                                            in_pairs(inputs_), columns,  false};
       threads.run(kPlanes, [&](int64_t begin, int64_t end) {
         for (int64_t plane = begin; plane < end; ++plane) {
           if (differentiate) grads(plane);
@@ -126,9 +149,8 @@ class Tiled {
         }
       });
       if (!convolve) continue;
-      threads.run(count, [&](int64_t begin, int64_t end) {
-        store_tiles(own.out, first, begin, end);
-      });
+      threads.run(count,
+                  [&](int64_t begin, int64_t end) { store_tiles(own.out, {first, begin, end}); });
     }
   }
 
@@ -136,57 +158,61 @@ class Tiled {
   static int64_t staggered(int64_t count) { return (ceil_div(count, kLine<T>) | 1) * kLine<T>; }
 
   // A row for each tile of a group, a column for each channel.
-  Matrices<T> tile_matrices(int64_t channels) const {
+  Matrices<T> tile_matrices(int64_t tiles, int64_t channels) const {
     int64_t row = round_up(channels, kLanes<T>);
     if (row * sizeof(T) % 1024 == 0) row = staggered(row);
-    const int64_t imag = staggered(group_ * row), plane = staggered(kParts * imag);
+    const int64_t imag = staggered(tiles * row), plane = staggered(kParts * imag);
     return {nullptr, plane, row, kWidth, imag, plane};
   }
 
   // A row for each input channel, a column for each output channel; one panel after another.
-  Matrices<T> filter_matrices(int64_t outputs) const {
+  Matrices<T> filter_matrices(int64_t inputs, int64_t outputs) const {
     const int64_t width = std::min<int64_t>(kWidth, round_up(outputs, kLanes<T>));
-    const int64_t panel = inputs_ * kParts * width;
+    const int64_t panel = inputs * kParts * width;
     const int64_t plane = staggered(ceil_div(outputs, kWidth) * panel);
     return {nullptr, plane, kParts * width, panel, width, panel};
   }
 
-  int64_t filter_rows() const { return ceil_div(outputs_.count, kWidth) * inputs_; }
+  int64_t filter_rows() const { return ceil_div(outputs_.count, kWidth) * in_pairs(inputs_); }
 
   static Planes<T> planes(const Matrices<T>& m, int64_t row, int64_t column) {
+    if (!m.data) return {};
     return {m.data + column / kWidth * m.panel + row * m.row + column % kWidth, m.plane, m.imag};
   }
 
   // Calls `visit(row, column, window)` for each vector of channels in some tiles of a group.
   template <class Visit>
-  UNPOOLX_INLINE void each_window(const Map<T>& map, Channels channels, int halo, int64_t first,
-                                  int64_t begin, int64_t end, const Visit& visit) const {
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t tile = first + row, sample = tile / (across_ * down_);
+  UNPOOLX_INLINE void each_window(const Map<Stored>& map, Channels channels, int halo, Rows rows,
+                                  const Visit& visit) const {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t tile = rows.first + row, sample = tile / (across_ * down_);
       const int64_t top = tile / across_ % down_ * step_, left = tile % across_ * step_;
       for (int64_t column = 0; column < channels.count; column += kLanes<T>) {
         const int64_t channel = channels.first + column;
-        visit(row, column, Window<T>(map, sample, top - halo, left - halo, channel, step_));
+        visit(row, column, Window<Stored>(map, sample, top - halo, left - halo, channel, step_));
       }
     }
   }
 
   template <Role role>
-  UNPOOLX_NOINLINE void load_tiles(const Map<T>& map, const Matrices<T>& to, int64_t first,
-                                   int64_t begin, int64_t end) const {
+  UNPOOLX_NOINLINE void load_tiles(const Map<Stored>& map, Rows rows,
+                                   const Matrices<T> along_channels,
+                                   const Matrices<T> along_tiles) const {
     const int halo = role == Role::kInput ? job_.size / 2 : 0;
     const Channels channels = role == Role::kInput ? Channels{0, inputs_} : outputs_;
-    const auto visit = [&](int64_t row, int64_t column, Window<T> window) {
+    const auto visit = [&](int64_t row, int64_t column, Window<Stored> window) {
       const auto read = [&](int y, int count, Vec<T>* cells) { window.read(y, count, cells); };
-      Transform::template to_planes<role>(step_ + 2 * halo, read, planes(to, row, column));
+      const FactorPlanes<Operand> to(planes(along_channels, row, column / kPair),
+                                     planes(along_tiles, row / kPair, column), row,
+                                     channels.count - column);
+      Transform::template to_planes<role>(step_ + 2 * halo, read, to);
     };
-    each_window(map, channels, halo, first, begin, end, visit);
+    each_window(map, channels, halo, rows, visit);
   }
 
-  UNPOOLX_NOINLINE void store_tiles(const Matrices<T>& from, int64_t first, int64_t begin,
-                                    int64_t end) const {
+  UNPOOLX_NOINLINE void store_tiles(const Matrices<T>& from, Rows rows) const {
     const bool relu = job_.relu;
-    const auto visit = [&](int64_t row, int64_t column, Window<T> window) {
+    const auto visit = [&](int64_t row, int64_t column, Window<Stored> window) {
       const int64_t channel = outputs_.first + column;
       Vec<T> bias = {};
       if (job_.bias) bias = gather(job_.bias + channel, 1, job_.outputs - channel);
@@ -199,7 +225,7 @@ class Tiled {
       };
       Transform::template from_planes<Role::kOutput>(planes(from, row, column), step_, write);
     };
-    each_window(job_.output, outputs_, 0, first, begin, end, visit);
+    each_window(job_.output, outputs_, 0, rows, visit);
   }
 
   static UNPOOLX_INLINE Vec<T> gather(const T* from, int64_t stride, int64_t lanes) {
@@ -216,10 +242,14 @@ class Tiled {
   // Calls `visit(input, output, lanes)` for each vector of filters in some rows of the panels.
   template <class Visit>
   UNPOOLX_INLINE void each_filter(int64_t begin, int64_t end, const Visit& visit) const {
+    const int64_t rows = in_pairs(inputs_);
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t first = row / inputs_ * kWidth, last = std::min(first + kWidth, outputs_.count);
-      for (int64_t output = first; output < last; output += kLanes<T>) {
-        visit(row % inputs_, output, std::min<int64_t>(kLanes<T>, last - output));
+      const int64_t first = row / rows * kWidth, last = std::min(first + kWidth, outputs_.count);
+      const int64_t top = row % rows * kPair;
+      for (int64_t input = top; input < std::min(top + kPair, inputs_); ++input) {
+        for (int64_t output = first; output < last; output += kLanes<T>) {
+          visit(input, output, std::min<int64_t>(kLanes<T>, last - output));
+        }
       }
     }
   }
@@ -235,7 +265,7 @@ class Tiled {
           cells[x] = Transform::kScale * gather(at, f.output, lanes);
         }
       };
-      const Planes<T> to = planes(filters_, input, output);
+      const FactorPlanes<Operand> to({}, planes(filters_, input / kPair, output), input, lanes);
       Transform::template to_planes<Role::kFilter>(job_.size, read, to);
     });
   }
@@ -271,7 +301,7 @@ class Tiled {
     });
   }
 
-  const Job<T>& job_;
+  const Job<Stored>& job_;
   const Threads threads_;
   const int64_t inputs_;
   const int step_;  // the side of an output tile; even, so a 2x2 block lies in one tile

@@ -5,16 +5,17 @@
 
 namespace unpoolx::conv {
 
-template <class T>
+template <class Stored>
 struct Winograd {
-  using Scalar = T;
+  using Operand = Stored;
+  using T = Real<Stored>;
   static constexpr int kSide = 6;
   static constexpr int kParts = 1;
   static constexpr int kPlanes = kSide * kSide;
   static constexpr T kScale = 1;
 
   template <Role role, class Read>
-  static UNPOOLX_INLINE void to_planes(int, const Read& read, Planes<T> planes) {
+  static UNPOOLX_INLINE void to_planes(int, const Read& read, FactorPlanes<Operand> planes) {
     constexpr int kExtent = extent(role);
     Vec<T> rows[kExtent][kSide], in[kSide], out[kSide];
     for (int y = 0; y < kExtent; ++y) {

@@ -18,13 +18,13 @@ struct Affine {
 
   Norm<T> norm;
   int64_t channels;
-  Tile<T> table;
+  Tile<Real<T>> table;
 
   // `offset` is added to the input first: a convolution's bias.
-  Affine(const Norm<T>& norm, int64_t channels, const T* offset = nullptr)
+  Affine(const Norm<T>& norm, int64_t channels, const Real<T>* offset = nullptr)
       : norm(norm), channels(channels), table(kCount, channels) {
-    for (const T* numbers : {norm.mean, norm.variance, norm.weight, norm.bias, norm.slope}) {
-      for (int64_t c = 0; numbers && c < channels; c += 64 / sizeof(T))
+    for (const Real<T>* numbers : {norm.mean, norm.variance, norm.weight, norm.bias, norm.slope}) {
+      for (int64_t c = 0; numbers && c < channels; c += 64 / sizeof(*numbers))
         __builtin_prefetch(numbers + c);
     }
     for (int64_t c = 0; c < channels; ++c) {
@@ -60,12 +60,15 @@ struct Column {
         shift(load(affine.table[Affine<T>::kShift] + c)),
         slope(load(affine.table[Affine<T>::kSlope] + c)),
         keep(affine.norm.keep ? lanes.load(affine.norm.keep + sample * affine.channels + c)
-                              : splat<T>(1)),
-        leaks(splat<T>(affine.norm.relu) == 0),
+                              : splat<Real<T>>(1)),
+        leaks(splat<Real<T>>(affine.norm.relu) == 0),
         residual{residual_lanes.any() ? affine.norm.residual.pixel(index) + c : nullptr,
                  affine.norm.residual.channels} {}
 
-  UNPOOLX_INLINE V centred(const T* x) const { return lanes.load(x) - mean; }
+  template <class X>
+  UNPOOLX_INLINE V centred(const X* x) const {
+    return lanes.load(x) - mean;
+  }
 
   // What the activation is given.
   UNPOOLX_INLINE V level(V centred, int64_t row) const {
@@ -113,9 +116,9 @@ struct GradientSums {
   }
 
   // Writes the parameters' gradients, and returns the table for `InputGradient`.
-  static Tile<T> finish(const std::vector<Tile<double>>& totals, const Affine<T>& affine,
-                        int64_t count, bool batch_statistics, const NormGradients<T>& grads) {
-    Tile<T> pull(2, affine.channels);
+  static Tile<Real<T>> finish(const std::vector<Tile<double>>& totals, const Affine<T>& affine,
+                              int64_t count, bool batch_statistics, const NormGradients<T>& grads) {
+    Tile<Real<T>> pull(2, affine.channels);
     for (int64_t c = 0; c < affine.channels; ++c) {
       double sums[kCount] = {};
       for (const Tile<double>& total : totals) {
@@ -135,9 +138,10 @@ struct GradientSums {
 };
 
 // Backward's first pass. The gradient of the levels goes to `grad_residual`, if there is one.
-// With `kOverwrite`, x gives way to its gradient, short of the pull of the batch's statistics.
-template <bool kOverwrite, class T>
-UNPOOLX_APART void add_gradient_sums(const Affine<T>& affine, const Block block, Rows<T> x,
+// With `kOverwrite`, x gives way to its gradient, short of the pull of the batch's statistics,
+// which `overlay<T>(x)` then reads.
+template <bool kOverwrite, class T, class X>
+UNPOOLX_APART void add_gradient_sums(const Affine<T>& affine, const Block block, Rows<X> x,
                                      const Map<T>& grad, const Map<T>& grad_residual,
                                      const Tile<double>& totals, Lookahead& ahead) {
   const Rows<T> above = rows_of(grad, block.index), beside = rows_of(grad_residual, block.index);
@@ -150,7 +154,7 @@ UNPOOLX_APART void add_gradient_sums(const Affine<T>& affine, const Block block,
       const Vec<T> centred = column.centred(x[row] + c), own = column.lanes.load(above[row] + c);
       const Vec<T> through = sums.add(column, own, centred, column.level(centred, row));
       if (beside.data) column.lanes.store(beside[row] + c, through);
-      if (kOverwrite) store(x[row] + c, through * gain);
+      if (kOverwrite) store(overlay<T>(x)[row] + c, through * gain);
     }
     sums.flush(column, totals, c);
   }
@@ -161,7 +165,7 @@ template <class T>
 struct InputGradient {
   Vec<T> by_mean, by_variance;
 
-  UNPOOLX_INLINE InputGradient(const Tile<T>& pull, int64_t c)
+  UNPOOLX_INLINE InputGradient(const Tile<Real<T>>& pull, int64_t c)
       : by_mean(load(pull[0] + c)), by_variance(load(pull[1] + c)) {}
 
   UNPOOLX_INLINE Vec<T> operator()(const Column<T>& column, Vec<T> through, Vec<T> centred) const {

@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "../tensors.h"
 #include "kernels.h"
 
 namespace unpoolx::layers {
@@ -15,14 +16,6 @@ using at::Tensor;
 using at::TensorList;
 using Optional = std::optional<Tensor>;
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
-
-// Calls `body` with a zero of x's type.
-template <class Body>
-void dispatch(const Tensor& x, Body body) {
-  if (x.scalar_type() == at::kFloat) return body(0.0f);
-  TORCH_CHECK_TYPE(x.scalar_type() == at::kDouble, "expected float32 or float64, got ", x.dtype());
-  body(0.0);
-}
 
 inline Tensor empty(IntArrayRef shape, at::ScalarType type) {
   const auto format = shape.size() == 4 ? kChannelsLast : at::MemoryFormat::Contiguous;
@@ -34,28 +27,23 @@ inline Tensor empty_in_layout_of(const Tensor& x) {
 }
 
 template <class T>
-T* data(const Tensor& x) {
-  return const_cast<T*>(x.const_data_ptr<T>());  // which checks the type
-}
-
-template <class T>
 Map<T> map_of(const Tensor& x) {
   if (!x.defined()) return {};
   return {data<T>(x), x.size(0), x.size(2), x.size(3), x.size(1)};
 }
 
 template <class T>
-T* vector_of(const Tensor& values, int64_t count) {
+Real<T>* vector_of(const Tensor& values, int64_t count) {
   TORCH_CHECK(values.numel() == count && values.is_contiguous(), "the input calls for ", count,
               " contiguous values of a layer's parameter, which has shape ", values.sizes());
-  return data<T>(values);
+  return data<Real<T>>(values);
 }
 
 template <class T>
-Weights<T> weights_of(const Tensor& w, bool transposed = false) {
+Weights<Real<T>> weights_of(const Tensor& w, bool transposed = false) {
   if (!w.defined()) return {};
-  const Weights<T> weights{data<T>(w),  w.size(1),   w.size(0),   w.size(2),  w.size(3),
-                           w.stride(1), w.stride(0), w.stride(2), w.stride(3)};
+  const Weights<Real<T>> weights{data<Real<T>>(w), w.size(1),   w.size(0),   w.size(2),  w.size(3),
+                                 w.stride(1),      w.stride(0), w.stride(2), w.stride(3)};
   return transposed ? weights.reversed() : weights;
 }
 
@@ -99,7 +87,7 @@ struct NormArguments {
     Norm<T> norm;
     norm.eps = eps, norm.relu = relu;
     TORCH_CHECK(numbers.empty() || numbers.size() == 4 || numbers.size() == 5);
-    const T** places[] = {&norm.mean, &norm.variance, &norm.weight, &norm.bias, &norm.slope};
+    const Real<T>** places[] = {&norm.mean, &norm.variance, &norm.weight, &norm.bias, &norm.slope};
     for (size_t i = 0; i < numbers.size(); ++i) *places[i] = vector_of<T>(numbers[i], shape[1]);
     if (keep) norm.keep = vector_of<T>(*keep, shape[0] * shape[1]);
     if (residual) {

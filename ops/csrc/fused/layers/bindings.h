@@ -34,17 +34,17 @@ std::vector<Tensor> moments(const Tensor& input, const Optional& expansion, Tens
   TORCH_CHECK_VALUE(running.empty() || count > 1,
                     "Expected more than 1 value per channel when training, got input size ",
                     x.sizes());
-  const Tensor mean = empty(channels, x.scalar_type()), variance = empty(channels, x.scalar_type());
+  const Tensor mean = empty(channels, real_type(x)), variance = empty(channels, real_type(x));
   dispatch(x, [&](auto zero) {
     using T = decltype(zero);
-    T* batch[] = {data<T>(mean), data<T>(variance)};
+    Real<T>* batch[] = {data<Real<T>>(mean), data<Real<T>>(variance)};
     if (expansion) {
       ExpansionKernels<T>::moments(map_of<T>(x), weights_of<T>(*expansion), batch[0], batch[1]);
     } else {
       NormKernels<T>::moments(map_of<T>(x), batch[0], batch[1]);
     }
     for (size_t i = 0; i < running.size(); ++i) {
-      T* average = vector_of<T>(running[i], channels);
+      Real<T>* average = vector_of<T>(running[i], channels);
       const double unbias = i == 1 ? count / (count - 1.0) : 1;
       for (int64_t c = 0; c < channels; ++c) {
         average[c] = (1 - momentum) * average[c] + momentum * unbias * batch[i][c];
@@ -71,13 +71,13 @@ struct NormResults {
 
   NormResults(const Tensor& input, int64_t channels)
       : x(empty(input.sizes(), input.scalar_type())) {
-    for (Tensor* each : {&weight, &bias, &slope}) *each = empty(channels, input.scalar_type());
+    for (Tensor* each : {&weight, &bias, &slope}) *each = empty(channels, real_type(input));
   }
 
   template <class T>
   NormGradients<T> places() const {
-    return {map_of<T>(x),  map_of<T>(residual), data<T>(weight),
-            data<T>(bias), data<T>(slope),      weights_of<T>(expansion)};
+    return {map_of<T>(x),        map_of<T>(residual),  data<Real<T>>(weight),
+            data<Real<T>>(bias), data<Real<T>>(slope), weights_of<T>(expansion)};
   }
 
   std::vector<Tensor> list() const { return {x, weight, bias, slope, residual, expansion}; }
@@ -215,35 +215,43 @@ Tensor unpack_indices(const Tensor& switches, IntArrayRef shape, int64_t height,
   return indices;
 }
 
-CrossEntropy plan_loss(const Tensor& logits, const Tensor& labels, const Tensor& weights,
-                       int64_t ignored) {
-  TORCH_CHECK(logits.dim() == 4 && logits.numel() > 0 && logits.is_contiguous() &&
-                  labels.is_contiguous() &&
+// Calls `body` with the loss of these arguments.
+template <class Body>
+void with_loss(const Tensor& logits, const Tensor& labels, const Tensor& weights, int64_t ignored,
+               Body body) {
+  const bool planar = logits.is_contiguous();
+  TORCH_CHECK(logits.dim() == 4 && logits.numel() > 0 && real_type(logits) == at::kFloat &&
+                  (planar || logits.is_contiguous(kChannelsLast)) && labels.is_contiguous() &&
                   labels.sizes() == IntArrayRef({logits.size(0), logits.size(2), logits.size(3)}),
-              "expected contiguous logits (N, C, H, W) and labels (N, H, W), got shapes ",
+              "expected dense float32 or bfloat16 logits (N, C, H, W) and contiguous labels "
+              "(N, H, W), got shapes ",
               logits.sizes(), " and ", labels.sizes());
-  const CrossEntropy loss{data<float>(logits),
-                          vector_of<float>(weights, logits.size(1)),
-                          data<int64_t>(labels),
-                          logits.size(0),
-                          logits.size(1),
-                          logits.size(2) * logits.size(3),
-                          ignored};
-  const int64_t* bad = loss.find_bad_label();
+  const int64_t* classes = data<int64_t>(labels);
+  const int64_t* bad = find_bad_label(classes, labels.numel(), logits.size(1), ignored);
   TORCH_CHECK_INDEX(!bad, "Target ", *bad, " is out of bounds.");
-  return loss;
+  dispatch(logits, [&](auto zero) {
+    using T = decltype(zero);
+    if constexpr (std::is_same_v<Real<T>, float>) {
+      body(CrossEntropy<T>{map_of<T>(logits), !planar, vector_of<T>(weights, logits.size(1)),
+                           classes, ignored});
+    }
+  });
 }
 
 double cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& weights,
                      int64_t ignored) {
-  return plan_loss(logits, labels, weights, ignored).sum();
+  double sum = 0;
+  with_loss(logits, labels, weights, ignored, [&](const auto& loss) { sum = loss.sum(); });
+  return sum;
 }
 
 Tensor cross_entropy_backward(double grad, const Tensor& logits, const Tensor& labels,
                               const Tensor& weights, int64_t ignored) {
-  const CrossEntropy loss = plan_loss(logits, labels, weights, ignored);
-  const Tensor result = at::detail::empty_cpu(logits.sizes(), at::kFloat);
-  loss.gradient(grad, data<float>(result));
+  const Tensor result =
+      at::detail::empty_strided_cpu(logits.sizes(), logits.strides(), logits.scalar_type());
+  with_loss(logits, labels, weights, ignored, [&](const auto& loss) {
+    loss.gradient(grad, static_cast<decltype(loss.logits.data)>(result.data_ptr()));
+  });
   return result;
 }
 

@@ -76,6 +76,12 @@ Rows<T> rows_of(const Map<T>& map, int64_t index) {
   return {map.pixel(index), map.channels};
 }
 
+// The same rows, as room for values of a type that is no wider.
+template <class T, class Wider>
+Rows<T> overlay(Rows<Wider> rows) {
+  return {reinterpret_cast<T*>(rows.data), rows.stride * int64_t(sizeof(Wider) / sizeof(T))};
+}
+
 // A zeroed matrix whose rows are whole, aligned vectors.
 template <class T>
 class Tile {
@@ -100,7 +106,7 @@ std::vector<Tile<T>> tiles(int count, int64_t rows, int64_t columns) {
 }
 
 template <class T>
-UNPOOLX_APART void copy_rows(Rows<T> from, Rows<T> to, int64_t rows, int64_t channels,
+UNPOOLX_APART void copy_rows(Rows<Real<T>> from, Rows<T> to, int64_t rows, int64_t channels,
                              bool accumulate) {
   for (int64_t c = 0; c < channels; c += kLanes<T>) {
     const Lanes<T> lanes(channels - c);

@@ -10,10 +10,24 @@
 namespace unpoolx::layers {
 namespace {
 
+// The weights as products of type T see them, so that the statistics are those of the result.
 template <class T>
-Tile<T> packed(const Weights<T>& weights) {
-  Tile<T> matrix(weights.in, weights.out);
+Tile<Real<T>> packed(const Weights<Real<T>>& weights) {
+  Tile<Real<T>> matrix(weights.in, weights.out);
   pack(weights, 0, matrix.rows());
+  for (int64_t i = 0; kPerLane<T> > 1 && i < weights.in; ++i) {
+    for (int64_t o = 0; o < weights.out; o += kLanes<T>) {
+      T rounded[kLanes<T>];
+      store(rounded, load(matrix[i] + o));
+      store(matrix[i] + o, load(rounded));
+    }
+  }
+  return matrix;
+}
+
+template <class T>
+Tile<Real<T>> as_factor(Tile<Real<T>> matrix, int64_t depth, int64_t columns) {
+  make_factor<T>(matrix.rows(), depth, columns);
   return matrix;
 }
 
@@ -27,8 +41,8 @@ Tile<T> product(const Tile<T>& left, int64_t rows, int64_t depth, const Tile<T>&
 }
 
 // to = from + offset, or to += from + offset
-template <class T>
-UNPOOLX_APART void offset_rows(Rows<T> from, const T* offset, Rows<T> to, int64_t rows,
+template <class From, class T>
+UNPOOLX_APART void offset_rows(Rows<From> from, const Real<T>* offset, Rows<T> to, int64_t rows,
                                int64_t channels, bool accumulate) {
   for (int64_t c = 0; c < channels; c += kLanes<T>) {
     const Lanes<T> lanes(channels - c);
@@ -45,7 +59,7 @@ template <class T>
 struct Spread {
   Map<T> x;
   int workers;
-  Tile<T> mean;
+  Tile<Real<T>> mean;
 
   explicit Spread(Map<T> x)
       : x(x),
@@ -57,12 +71,14 @@ struct Spread {
 
   // C W. On the way it calls visit(worker, block, its x - m, lookahead).
   template <class Visit>
-  Tile<double> covariance_times(const Tile<T>& weights, int64_t wide, Visit visit) const {
+  Tile<double> covariance_times(const Tile<Real<T>>& weights, int64_t wide, Visit visit) const {
     const int64_t narrow = x.channels, count = x.samples * x.pixels();
     const auto totals = tiles<double>(workers, narrow, narrow);
     Blocks blocks(workers, x.samples, x.pixels());
     parallel(workers, [&](int worker) {
-      const Tile<T> centred(kBlockRows, narrow), sums(narrow, narrow);
+      const Tile<T> centred(kBlockRows, narrow);
+      const Tile<Real<T>> sums(narrow, narrow);
+      const Correlation<T> correlation(narrow, narrow);
       const auto flush = [&] {
         for (int64_t i = 0; i < narrow; ++i) {
           for (int64_t j = 0; j < narrow; ++j) totals[worker][i][j] += sums[i][j], sums[i][j] = 0;
@@ -72,8 +88,8 @@ struct Spread {
       blocks.visit(worker, false, [&](const Block& block) {
         Lookahead ahead(block, x.pixels(), product_work<T>(block.rows, narrow, narrow));
         offset_rows(rows_of(x, block.index), mean[1], centred.rows(), block.rows, narrow, false);
-        correlate(centred.rows(), narrow, centred.rows(), narrow, block.rows, sums.rows(),
-                  ahead.follow(x));
+        correlation.add(centred.rows(), centred.rows(), narrow, block.rows, sums.rows(),
+                        ahead.follow(x));
         visit(worker, block, centred.rows(), ahead);
         if (++pending % 32 == 0) flush();
       });
@@ -92,23 +108,25 @@ struct Spread {
 
 // Adds the pull of the batch's statistics to the gradients of x and W.
 template <class T>
-void add_pull(Map<T> x, const Tile<T>& weights, const Tile<T>& reversed, const Affine<T>& affine,
-              const Tile<T>& pull, Map<T> grad_x, const Tile<T>& grad_weights) {
+void add_pull(Map<T> x, const Tile<Real<T>>& weights, const Tile<Real<T>>& reversed,
+              const Affine<T>& affine, const Tile<Real<T>>& pull, Map<T> grad_x,
+              const Tile<Real<T>>& grad_weights) {
   const int64_t narrow = x.channels, wide = affine.channels, count = x.samples * x.pixels();
-  T *q = pull[0], *p = pull[1];
-  const T* scale = affine.table[Affine<T>::kScale];
+  Real<T>*q = pull[0], *p = pull[1];
+  const Real<T>* scale = affine.table[Affine<T>::kScale];
   for (int64_t o = 0; o < wide; ++o) q[o] *= scale[o], p[o] *= scale[o];
 
-  Tile<T> left(narrow + 1, wide);  // W diag(p), and q below it
+  Tile<Real<T>> left(narrow + 1, wide);  // W diag(p), and q below it
   for (int64_t i = 0; i <= narrow; ++i) {
     for (int64_t o = 0; o < wide; ++o) left[i][o] = i < narrow ? weights[i][o] * p[o] : q[o];
   }
-  const Tile<T> mixing = product(left, narrow + 1, wide, reversed, narrow);
+  const Tile<Real<T>> mixing = product(left, narrow + 1, wide, reversed, narrow);
+  make_factor<T>(mixing.rows(), narrow, narrow);
 
   const Spread<T> spread(x);
-  const auto mixed = tiles<T>(spread.workers, kBlockRows, narrow);
+  const auto mixed = tiles<Real<T>>(spread.workers, kBlockRows, narrow);
   const auto add = [&](int worker, const Block& block, Rows<T> centred, Lookahead& ahead) {
-    const Rows<T> sums = mixed[worker].rows();
+    const Rows<Real<T>> sums = mixed[worker].rows();
     multiply(centred, block.rows, narrow, mixing, narrow, sums, ahead);
     offset_rows(sums, mixing[narrow], rows_of(grad_x, block.index), block.rows, narrow, true);
   };
@@ -124,8 +142,9 @@ void add_pull(Map<T> x, const Tile<T>& weights, const Tile<T>& reversed, const A
 }  // namespace
 
 template <class T>
-void ExpansionKernels<T>::moments(Map<T> x, Weights<T> expansion, T* mean, T* variance) {
-  const Tile<T> weights = packed(expansion);
+void ExpansionKernels<T>::moments(Map<T> x, Weights<Real<T>> expansion, Real<T>* mean,
+                                  Real<T>* variance) {
+  const Tile<Real<T>> weights = packed<T>(expansion);
   const Spread<T> spread(x);
   const Tile<double> covariances =
       spread.covariance_times(weights, expansion.out, [](auto&&...) {});
@@ -144,36 +163,41 @@ void ExpansionKernels<T>::moments(Map<T> x, Weights<T> expansion, T* mean, T* va
 }
 
 template <class T>
-void ExpansionKernels<T>::backward(Map<T> grad, Map<T> x, Weights<T> expansion, const Norm<T>& norm,
-                                   bool batch_statistics, const NormGradients<T>& grads) {
+void ExpansionKernels<T>::backward(Map<T> grad, Map<T> x, Weights<Real<T>> expansion,
+                                   const Norm<T>& norm, bool batch_statistics,
+                                   const NormGradients<T>& grads) {
   const int64_t narrow = expansion.in, wide = expansion.out;
   const Affine<T> affine(norm, wide);
-  const Tile<T> weights = packed(expansion), reversed = packed(expansion.reversed());
+  const Tile<Real<T>> weights = packed<T>(expansion), reversed = packed<T>(expansion.reversed());
+  const auto widening = as_factor<T>(weights, narrow, wide);
+  const auto narrowing = as_factor<T>(reversed, wide, narrow);
   const int workers = workers_for(grad.size());
   const auto totals = GradientSums<T>::totals(workers, wide);
-  const auto weight_sums = tiles<T>(workers, narrow, wide);
+  const auto weight_sums = tiles<Real<T>>(workers, narrow, wide);
   Blocks blocks(workers, x.samples, x.pixels());
   parallel(workers, [&](int worker) {
-    const Tile<T> z(kBlockRows, wide), below(kBlockRows, narrow);
+    const Tile<Real<T>> z(kBlockRows, wide), below(kBlockRows, narrow);
+    const Rows<T> grad_z = overlay<T>(z.rows());
+    const Correlation<T> correlation(narrow, wide);
     blocks.visit(worker, false, [&](const Block& block) {
       Lookahead ahead(block, x.pixels(),
                       product_work<T>(block.rows, 3 * narrow + kColumnWork, wide));
       ahead.follow(x).follow(grad).follow(norm.residual).follow(grads.residual).follow(grads.input);
       const Rows<T> input = rows_of(x, block.index);
-      multiply(input, block.rows, narrow, weights, wide, z.rows(), ahead);
+      multiply(input, block.rows, narrow, widening, wide, z.rows(), ahead);
       add_gradient_sums<true>(affine, block, z.rows(), grad, grads.residual, totals[worker], ahead);
-      correlate(input, narrow, z.rows(), wide, block.rows, weight_sums[worker].rows(), ahead);
-      multiply(z.rows(), block.rows, wide, reversed, narrow, below.rows(), ahead);
+      correlation.add(input, grad_z, wide, block.rows, weight_sums[worker].rows(), ahead);
+      multiply(grad_z, block.rows, wide, narrowing, narrow, below.rows(), ahead);
       copy_rows(below.rows(), rows_of(grads.input, block.index), block.rows, narrow, false);
     });
   });
-  const Tile<T> pull =
+  const Tile<Real<T>> pull =
       GradientSums<T>::finish(totals, affine, x.samples * x.pixels(), batch_statistics, grads);
   if (batch_statistics) add_pull(x, weights, reversed, affine, pull, grads.input, weight_sums[0]);
   unpack(weight_sums, 0, grads.expansion, 0);
 }
 
-template struct ExpansionKernels<float>;
-template struct ExpansionKernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct ExpansionKernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers

@@ -1,8 +1,10 @@
-// The kernels of the fused BatchNorm layers and thin convolutions, for float and double.
+// The kernels of the fused BatchNorm layers and thin convolutions, for each type of map.
 // They see no torch header, which keeps the build short: bindings.h checks and allocates.
 #pragma once
 
 #include <cstdint>
+
+#include "../bfloat16.h"
 
 namespace unpoolx::layers {
 
@@ -38,25 +40,25 @@ struct Sliding {
 // act(keep * ((x - mean) / sqrt(variance + eps) * weight + bias) + residual). All is optional.
 template <class T>
 struct Norm {
-  const T *mean = nullptr, *variance = nullptr, *weight = nullptr, *bias = nullptr;
+  const Real<T>*mean = nullptr, *variance = nullptr, *weight = nullptr, *bias = nullptr;
   double eps = 0;
   bool relu = false;
-  const T* slope = nullptr;  // PReLU's, one a channel
-  const T* keep = nullptr;   // channel dropout's factors, samples x channels
-  Map<T> residual;           // may have fewer channels; the rest count as zero
+  const Real<T>* slope = nullptr;  // PReLU's, one a channel
+  const Real<T>* keep = nullptr;   // channel dropout's factors, samples x channels
+  Map<T> residual;                 // may have fewer channels; the rest count as zero
 };
 
 template <class T>
 struct NormGradients {
   Map<T> input, residual;  // the residual's has all the channels of the output
-  T *weight, *bias, *slope;
-  Weights<T> expansion;
+  Real<T>*weight, *bias, *slope;
+  Weights<Real<T>> expansion;
 };
 
 template <class T>
 struct NormKernels {
   // Each channel's mean and biased variance.
-  static void moments(Map<T> x, T* mean, T* variance);
+  static void moments(Map<T> x, Real<T>* mean, Real<T>* variance);
   static void forward(Map<T> x, const Norm<T>& norm, Map<T> y);
   static void backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool batch_statistics,
                        const NormGradients<T>& grads);
@@ -65,8 +67,8 @@ struct NormKernels {
 // The same for the result of `expansion`, a 1x1 convolution of x. Its forward is a convolution's.
 template <class T>
 struct ExpansionKernels {
-  static void moments(Map<T> x, Weights<T> expansion, T* mean, T* variance);
-  static void backward(Map<T> grad, Map<T> x, Weights<T> expansion, const Norm<T>& norm,
+  static void moments(Map<T> x, Weights<Real<T>> expansion, Real<T>* mean, Real<T>* variance);
+  static void backward(Map<T> grad, Map<T> x, Weights<Real<T>> expansion, const Norm<T>& norm,
                        bool batch_statistics, const NormGradients<T>& grads);
 };
 
@@ -81,11 +83,11 @@ struct PoolKernels {
 template <class T>
 struct ConvKernels {
   // y = norm(convolution(x) + bias)
-  static void forward(Map<T> x, Weights<T> weights, const T* bias, const Sliding& sliding,
-                      const Norm<T>& norm, Map<T> y);
+  static void forward(Map<T> x, Weights<Real<T>> weights, const Real<T>* bias,
+                      const Sliding& sliding, const Norm<T>& norm, Map<T> y);
   // With `accumulate`, the input's gradient is added to what `grad_x` holds.
-  static void backward(Map<T> grad, Map<T> x, Weights<T> weights, const Sliding& sliding,
-                       Map<T> grad_x, bool accumulate, Weights<T> grad_weights);
+  static void backward(Map<T> grad, Map<T> x, Weights<Real<T>> weights, const Sliding& sliding,
+                       Map<T> grad_x, bool accumulate, Weights<Real<T>> grad_weights);
 };
 
 template <class T>
@@ -100,22 +102,28 @@ struct Pooled {
   int64_t samples, channels, rows, columns, height, width;
   bool channels_last;
 
-  int64_t size() const { return channels * rows * columns; }  // of a sample
-  int64_t bytes() const { return (size() + 3) / 4; }          // of a sample's switches
+  int64_t size() const { return channels * rows * columns; }   // of a sample
+  int64_t bytes() const { return (size() + 3) / 4; }           // of a sample's switches
   bool pack(const int64_t* indices, uint8_t* switches) const;  // false if one is outside its block
   void unpack(const uint8_t* switches, int64_t* indices) const;
 };
 
-// The sum over pixels of weights[label] * -log(softmax(logits)[label]). Logits are channels-first.
+// The sum over pixels of weights[label] * -log(softmax(logits)[label]), in float or bfloat16.
+template <class T>
 struct CrossEntropy {
-  const float *logits, *weights;
-  const int64_t* labels;
-  int64_t samples, classes, pixels, ignored;
+  Map<T> logits;
+  bool channels_last;  // or else the logits and their gradient are channels-first
+  const float* weights;
+  const int64_t* labels;  // each a class, or ignored
+  int64_t ignored;
 
-  const int64_t* find_bad_label() const;  // the other two need this to be null
   double sum() const;
-  void gradient(float scale, float* out) const;
+  void gradient(float scale, T* out) const;
 };
+
+// The first label that is neither a class nor ignored, or null.
+const int64_t* find_bad_label(const int64_t* labels, int64_t count, int64_t classes,
+                              int64_t ignored);
 
 // Torch's threads, from bindings.h. `work` counts elements, or their like in cost.
 int workers_for(int64_t work);

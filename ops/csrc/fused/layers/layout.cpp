@@ -1,34 +1,10 @@
 // Between channels-first and channels-last, a square of vectors at a time. torch's copy is slow
 // for the few channels of an image or of logits.
 #include "lookahead.h"
+#include "square.h"
 
 namespace unpoolx::layers {
 namespace {
-
-// to = transpose(from), which has at most a vector's count of rows and of columns.
-template <class T>
-UNPOOLX_APART void transpose_square(Rows<T> from, Rows<T> to, int64_t rows, int64_t columns) {
-  constexpr int count = kLanes<T>;
-  const Lanes<T> across(columns), down(rows);
-  Vec<T> square[count], next[count];
-#pragma GCC unroll 16
-  for (int i = 0; i < count; ++i) square[i] = i < rows ? across.load(from[i]) : Vec<T>{};
-#pragma GCC unroll 4
-  for (int round = 1; round < count; round *= 2) {
-#pragma GCC unroll 8
-    for (int i = 0; i < count / 2; ++i) {
-      const Vec<T> a = square[i], b = square[i + count / 2];
-      next[2 * i] = interleave<0>(a, b);
-      next[2 * i + 1] = interleave<1>(a, b);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < count; ++i) square[i] = next[i];
-  }
-#pragma GCC unroll 16
-  for (int i = 0; i < count; ++i) {
-    if (i < columns) down.store(to[i], square[i]);
-  }
-}
 
 template <class T>
 void transpose(const Map<T> map, T* planes, bool to_planes) {
@@ -67,7 +43,7 @@ void LayoutKernels<T>::to_planes(Map<T> map, T* planes) {
   transpose(map, planes, true);
 }
 
-template struct LayoutKernels<float>;
-template struct LayoutKernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct LayoutKernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers

@@ -72,7 +72,7 @@ UNPOOLX_APART void normalise(const Affine<T>& affine, const Block block, Rows<T>
 
 // Backward's second pass. With a residual, `above` is the levels' gradient that the first left.
 template <class T>
-UNPOOLX_APART void write_input_gradient(const Affine<T>& affine, const Tile<T>& pull,
+UNPOOLX_APART void write_input_gradient(const Affine<T>& affine, const Tile<Real<T>>& pull,
                                         const Block block, Rows<T> x, Rows<T> above, Rows<T> below,
                                         Lookahead& ahead) {
   const bool of_levels = affine.norm.residual.data;
@@ -92,7 +92,7 @@ UNPOOLX_APART void write_input_gradient(const Affine<T>& affine, const Tile<T>& 
 }  // namespace
 
 template <class T>
-void NormKernels<T>::moments(Map<T> x, T* mean, T* variance) {
+void NormKernels<T>::moments(Map<T> x, Real<T>* mean, Real<T>* variance) {
   const int workers = workers_of(x);
   // The rows are the means, the squared deviations and the count.
   const auto parts = tiles<double>(workers, 3, padded<T>(x.channels));
@@ -132,7 +132,7 @@ void NormKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
     add_gradient_sums<false>(affine, block, rows, grad, grads.residual, totals[worker], ahead);
   };
   sweep(workers, x, {grad, norm.residual, grads.residual}, sum);
-  const Tile<T> pull =
+  const Tile<Real<T>> pull =
       GradientSums<T>::finish(totals, affine, x.samples * x.pixels(), batch_statistics, grads);
 
   const Map<T> above = norm.residual.data ? grads.residual : grad;
@@ -143,7 +143,7 @@ void NormKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
   sweep(workers, x, {above, grads.input}, pass_down);
 }
 
-template struct NormKernels<float>;
-template struct NormKernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct NormKernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers

@@ -49,9 +49,9 @@ struct Pass {
   Map<T> source, result;
   const Axis &y, &x;
   int64_t taps, depth;
-  Tile<T> weights;  // a row for each channel of each tap
+  Tile<Real<T>> weights;  // a row for each channel of each tap
 
-  Pass(Map<T> source, Map<T> result, const Axis& y, const Axis& x, const Weights<T>& all)
+  Pass(Map<T> source, Map<T> result, const Axis& y, const Axis& x, const Weights<Real<T>>& all)
       : source(source),
         result(result),
         y(y),
@@ -67,7 +67,7 @@ struct Pass {
 
   // Calls visit(the tap's place in the depth, its offset in `layout`).
   template <class Visit>
-  void for_each_tap(const Weights<T>& layout, Visit visit) const {
+  void for_each_tap(const Weights<Real<T>>& layout, Visit visit) const {
     int64_t place = 0;
     for (const Axis::Tap& down : y.taps) {
       for (const Axis::Tap& across : x.taps) {
@@ -145,12 +145,14 @@ struct Passes {
   int64_t pixel_work = 0, most_taps = 0, lines_below = 0;
   int workers;
 
-  Passes(Map<T> source, Map<T> result, Weights<T> weights, const Sliding& sliding, bool adjoint)
+  Passes(Map<T> source, Map<T> result, Weights<Real<T>> weights, const Sliding& sliding,
+         bool adjoint)
       : downs(phases(result.height, weights.height, sliding, 0, adjoint)),
         acrosses(phases(result.width, weights.width, sliding, 1, adjoint)) {
     // Weights come from far away, and packing reads them in an order that hides none of the wait.
     const int64_t count = weights.in * weights.out * weights.height * weights.width;
-    for (int64_t at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(weights.data + at);
+    for (int64_t at = 0; at < count; at += 64 / sizeof(Real<T>))
+      __builtin_prefetch(weights.data + at);
     for (const Axis& y : downs) {
       for (const Axis::Tap& tap : y.taps) lines_below = std::max(lines_below, tap.shift);
       for (const Axis& x : acrosses) {

@@ -42,7 +42,7 @@ struct Winner {
       const auto wins = (next_value > value) | (next_value != next_value);
       value = wins ? next_value : value;
       centred = wins ? next_centred : centred;
-      tap = wins ? splat<T>(next) : tap;
+      tap = wins ? splat<Real<T>>(next) : tap;
     }
   }
 };
@@ -74,10 +74,11 @@ void PoolKernels<T>::forward(Map<T> x, const Norm<T>& norm, Map<T> y, uint8_t* s
   const int64_t channels = x.channels, sample_bytes = (y.pixels() * channels + 3) / 4;
   const Affine<T> affine(norm, channels);
   const int workers = workers_for(x.size());
-  const auto scratch = tiles<T>(workers, 1, kBlockRows * channels + 3);
+  const auto scratch = tiles<Real<T>>(workers, 1, kBlockRows * channels + 3);
   sweep(workers, x, y, {},
         [&](int worker, const Block& block, const Windows& windows, Lookahead& ahead) {
-          const Rows<T> values = rows_of(y, block.index), taps{scratch[worker][0], channels};
+          const Rows<T> values = rows_of(y, block.index);
+          const Rows<Real<T>> taps{scratch[worker][0], channels};
           for (int64_t c = 0; c < channels; c += kLanes<T>) {
             ahead.advance(kLanes<T>);
             const Column<T> column(affine, c, block.sample, 0);
@@ -115,7 +116,7 @@ void PoolKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
             sums.flush(column, totals[worker], c);
           }
         });
-  const Tile<T> pull =
+  const Tile<Real<T>> pull =
       GradientSums<T>::finish(totals, affine, x.samples * x.pixels(), batch_statistics, grads);
 
   sweep(workers, x, grad, grads.input,
@@ -132,7 +133,7 @@ void PoolKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
               for (int tap = 0; tap < 4; ++tap) {
                 if (!windows.has(row, tap)) continue;
                 const int64_t at = windows.corners[row] + windows.steps[tap] + c;
-                const Vec<T> share = winner.tap == T(tap) ? through : Vec<T>{};
+                const Vec<T> share = winner.tap == Real<T>(tap) ? through : Vec<T>{};
                 column.lanes.store(grads.input.data + at,
                                    input_gradient(column, share, column.centred(x.data + at)));
               }
@@ -141,7 +142,7 @@ void PoolKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
         });
 }
 
-template struct PoolKernels<float>;
-template struct PoolKernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct PoolKernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers

@@ -11,16 +11,14 @@ void strip(const Product<T>& product, int64_t row, int64_t column) {
     p.ahead.advance(kRows * kVectors * p.depth);
     Sums<T, kRows, kVectors> sums;
     const T* left = p.left + row * p.left_row_stride;
-    const T* right = p.right.data + column;
-    for (int64_t k = 0; k < p.depth; ++k, left += p.left_depth_stride, right += p.right.stride) {
-      sums.add([&](int r) { return splat(left[r * p.left_row_stride]); }, right);
-    }
-    T* out = p.out[row] + column;
-#pragma GCC unroll 8
+    sums.add_all([&](int r) { return left + r * p.left_row_stride; }, p.left_step_stride,
+                 {p.right.data + column, p.right.stride}, p.depth);
+    Real<T>* out = p.out[row] + column;
+#pragma GCC unroll 12
     for (int r = 0; r < kRows; ++r, out += p.out.stride) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        T* at = out + v * kLanes<T>;
+        Real<T>* at = out + v * kLanes<T>;
         store(at, p.accumulate ? sums.values[r][v] + load(at) : sums.values[r][v]);
       }
     }
@@ -39,7 +37,7 @@ void Product<T>::run() const {
   });
 }
 
-template struct Product<float>;
-template struct Product<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct Product<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers

@@ -8,6 +8,9 @@
 namespace unpoolx::layers {
 
 constexpr int kTwoVectorRows = kRegisters >= 32 ? 8 : 6;
+// A product of pairs takes six cycles, and two start in each.
+template <class T>
+constexpr int kOneVectorRows = kPerLane<T> == 2 ? 12 : 8;
 
 template <int kCount>
 using Count = std::integral_constant<int, kCount>;
@@ -24,7 +27,57 @@ UNPOOLX_INLINE void for_each_strip(int64_t columns, Strip strip) {
   for (; columns - column > lanes; column += 2 * lanes) {
     strip(Count<kTwoVectorRows>(), Count<2>(), column);
   }
-  if (column < columns) strip(Count<8>(), Count<1>(), column);
+  if (column < columns) strip(Count<kOneVectorRows<T>>(), Count<1>(), column);
+}
+
+// One step of a product's depth, for factors of type T.
+template <class T>
+struct Factors {
+  static UNPOOLX_INLINE Vec<T> left(const T* at) { return splat(*at); }
+  static UNPOOLX_INLINE Vec<T> add(Vec<T> left, Vec<T> right, Vec<T> sums) {
+    return fma(left, right, sums);
+  }
+};
+
+#if defined(__AVX512BF16__)
+// Two steps: of neighbours in the left factor, and of two rows that `pair_rows` made one.
+template <>
+struct Factors<BFloat16> {
+  static UNPOOLX_INLINE Vec<float> left(const BFloat16* at) {
+    uint32_t both;
+    __builtin_memcpy(&both, at, sizeof(both));
+    return (Vec<float>)splat(both);
+  }
+  // Ends an odd depth. What follows in memory may be NaN, or not be there.
+  static UNPOOLX_INLINE Vec<float> last(const BFloat16* at) {
+    return (Vec<float>)splat<uint32_t>(at->bits);
+  }
+  static UNPOOLX_INLINE Vec<float> add(Vec<float> left, Vec<float> right, Vec<float> sums) {
+    return bfloat16::dot(left, right, sums);
+  }
+};
+
+// Rounds each two rows into one of pairs. `to` may be `from`.
+template <class From>
+UNPOOLX_APART void pair_rows(Rows<From> from, int64_t rows, int64_t columns, Rows<float> to) {
+  for (int64_t c = 0; c < columns; c += kLanes<float>) {
+    const __mmask16 mask = _bzhi_u32(~0u, std::min(columns - c, kLanes<float>));
+    const auto read = [&](int64_t row) {
+      if constexpr (kPerLane<From> == 2) return _mm256_maskz_loadu_epi16(mask, from[row] + c);
+      else return bfloat16::narrow(load(from[row] + c));
+    };
+    for (int64_t row = 1; row < rows; row += 2) {
+      store(to[row / 2] + c, bfloat16::pairs(read(row - 1), read(row)));
+    }
+    if (rows % 2) store(to[rows / 2] + c, bfloat16::pairs(read(rows - 1), __m256i{}));
+  }
+}
+#endif
+
+// Makes weights the right factor of a product of type T, in place.
+template <class T>
+void make_factor(Rows<Real<T>> weights, int64_t depth, int64_t columns) {
+  if constexpr (kPerLane<T> == 2) pair_rows(weights, depth, columns, weights);
 }
 
 // A tile of sums in registers.
@@ -39,26 +92,41 @@ struct Sums {
 
   // Adds left(row) * right to each row.
   template <class Left>
-  UNPOOLX_INLINE void add(Left left, const T* right) {
+  UNPOOLX_INLINE void add(Left left, const Real<T>* right) {
     Vec<T> factors[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) factors[v] = load(right + v * kLanes<T>);
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int r = 0; r < kRows; ++r) {
       const Vec<T> value = left(r);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) values[r][v] = fma(value, factors[v], values[r][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        values[r][v] = Factors<T>::add(value, factors[v], values[r][v]);
+      }
+    }
+  }
+
+  // Adds a whole product. A step reads `left(row)` from `offset` on, which then grows by `stride`.
+  template <class Left>
+  UNPOOLX_INLINE void add_all(Left left, int64_t stride, Rows<Real<T>> right, int64_t depth) {
+    int64_t offset = 0;
+    for (int64_t steps = depth / kPerLane<T>; steps; --steps, offset += stride) {
+      add([&](int r) { return Factors<T>::left(left(r) + offset); }, right.data);
+      right.data += right.stride;
+    }
+    if constexpr (kPerLane<T> == 2) {
+      if (depth % 2) add([&](int r) { return Factors<T>::last(left(r) + offset); }, right.data);
     }
   }
 };
 
-// out (+)= left x right. `left` is read an element at a time, so it may lie either way round.
+// out (+)= left x right. `left` is read a step at a time, so it may lie either way round.
 // The rows of `right` and `out` must hold whole vectors.
 template <class T>
 struct Product {
   const T* left;
-  int64_t left_row_stride, left_depth_stride;
-  Rows<T> right, out;
+  int64_t left_row_stride, left_step_stride;
+  Rows<Real<T>> right, out;
   int64_t rows, depth, columns;
   bool accumulate;
   Lookahead& ahead;  // is told of each vector multiplication
@@ -72,21 +140,45 @@ int64_t product_work(int64_t rows, int64_t depth, int64_t columns) {
   return rows * depth * padded<T>(columns) / kLanes<T>;
 }
 
-// out = pixels x weights
+// out = pixels x weights, which have been through `make_factor`
 template <class T>
-void multiply(Rows<T> pixels, int64_t rows, int64_t depth, const Tile<T>& weights, int64_t columns,
-              Rows<T> out, Lookahead& ahead) {
-  Product<T>{pixels.data, pixels.stride, 1, weights.rows(), out, rows, depth, columns, false, ahead}
+void multiply(Rows<T> pixels, int64_t rows, int64_t depth, const Tile<Real<T>>& weights,
+              int64_t columns, Rows<Real<T>> out, Lookahead& ahead) {
+  Product<T>{pixels.data, pixels.stride, kPerLane<T>, weights.rows(), out,
+             rows,        depth,         columns,     false,          ahead}
       .run();
 }
 
-// sums += transpose(left) x right, over `rows` pixels
+// sums += transpose(left) x right, over at most a block of pixels. A worker needs its own.
 template <class T>
-void correlate(Rows<T> left, int64_t left_columns, Rows<T> right, int64_t right_columns,
-               int64_t rows, Rows<T> sums, Lookahead& ahead) {
-  Product<T>{left.data, 1, left.stride, right, sums, left_columns, rows, right_columns, true, ahead}
-      .run();
-}
+class Correlation {
+ public:
+  Correlation(int64_t left_columns, int64_t most_right_columns)
+      : left_columns_(left_columns),
+        left_(kPairs, left_columns),
+        right_(kPairs, most_right_columns) {}
+
+  void add(Rows<T> left, Rows<T> right, int64_t right_columns, int64_t rows, Rows<Real<T>> sums,
+           Lookahead& ahead) const {
+    Rows<Real<T>> factor;
+    if constexpr (kPairs > 0) {
+      const bool same = left.data == right.data && left_columns_ == right_columns;
+      pair_rows(left, rows, left_columns_, left_.rows());
+      if (!same) pair_rows(right, rows, right_columns, right_.rows());
+      left = overlay<T>(left_.rows()), factor = (same ? left_ : right_).rows(), rows += rows % 2;
+    } else {
+      factor = right;
+    }
+    Product<T>{left.data,     kPerLane<T>, left.stride,   factor, sums,
+               left_columns_, rows,        right_columns, true,   ahead}
+        .run();
+  }
+
+ private:
+  static constexpr int64_t kPairs = kPerLane<T> == 2 ? kBlockRows / 2 : 0;
+  int64_t left_columns_;
+  Tile<Real<T>> left_, right_;
+};
 
 // Copies the (in x out) matrix of the tap at `offset`.
 template <class T>

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "../bfloat16.h"
+
 #if defined(__AVX2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -34,9 +36,9 @@ struct VectorOf {
   typedef T unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
 };
 template <class T>
-using Vec = typename VectorOf<T>::type;
+using Vec = typename VectorOf<Real<T>>::type;
 template <class T>
-constexpr int64_t kLanes = kVectorBytes / sizeof(T);
+constexpr int64_t kLanes = kVectorBytes / sizeof(Real<T>);
 
 // `count` rounded up to whole vectors.
 template <class T>
@@ -107,8 +109,8 @@ UNPOOLX_INLINE V add_pairs(V a, V b) {
   return shuffle<EveryOther<0>>(a, b, lanes) + shuffle<EveryOther<1>>(a, b, lanes);
 }
 
-// Two floats, over and over.
-UNPOOLX_INLINE Vec<float> splat_pair(const float* from) {
+// Two lanes from memory, over and over.
+UNPOOLX_INLINE Vec<float> splat_pair(const void* from) {
   uint64_t both;
   __builtin_memcpy(&both, from, sizeof(both));
   return (Vec<float>)splat(both);
@@ -161,7 +163,12 @@ class Lanes {
 #endif
   }
 
+  // Fills a whole vector at `to`.
+  UNPOOLX_INLINE void copy(const T* from, T* to) const { layers::store(to, load(from)); }
+
  private:
+  friend class Lanes<BFloat16>;
+
   int count_;
 #if defined(__AVX512F__)
   uint16_t mask_;
@@ -169,5 +176,28 @@ class Lanes {
   __m256i mask_;
 #endif
 };
+
+#if defined(__AVX512BF16__)
+using bfloat16::load;
+using bfloat16::store;
+
+template <>
+class Lanes<BFloat16> : public Lanes<float> {
+ public:
+  using Lanes<float>::Lanes, Lanes<float>::load, Lanes<float>::store;
+
+  UNPOOLX_INLINE Vec<float> load(const BFloat16* from) const {
+    return bfloat16::widen(_mm256_maskz_loadu_epi16(mask_, from));
+  }
+
+  UNPOOLX_INLINE void store(BFloat16* to, Vec<float> value) const {
+    _mm256_mask_storeu_epi16(to, mask_, bfloat16::narrow(value));
+  }
+
+  UNPOOLX_INLINE void copy(const BFloat16* from, BFloat16* to) const {
+    _mm256_storeu_si256((__m256i*)to, _mm256_maskz_loadu_epi16(mask_, from));
+  }
+};
+#endif
 
 }  // namespace unpoolx::layers

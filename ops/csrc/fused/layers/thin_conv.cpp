@@ -1,7 +1,7 @@
 // Convolutions whose weights fit the cache: strided, dilated, asymmetric or transposed.
-// Forward reads the input where it lies, through a table of pointers, with the norm folded into
-// the weights. Backward gathers the windows of the output's gradient into a tile, from which it
-// gets both gradients.
+// Forward reads the input where it lies, through a table of pointers, and applies the norm to the
+// sums. Backward gathers the windows of the output's gradient into a tile, from which it gets both
+// gradients.
 #include "passes.h"
 
 namespace unpoolx::layers {
@@ -36,26 +36,26 @@ struct Pointers {
   }
 };
 
-// With one vector of outputs, each multiplication would need a load of its own. So two input
-// channels go at a time, in neighbouring lanes, which are added at the end.
+// With one vector of outputs, each multiplication would need a load of its own. So two steps of
+// the depth go at a time, in neighbouring lanes, which are added at the end.
 template <class T>
 bool goes_in_pairs(const Map<T>& x, const Map<T>& y) {
-  return sizeof(T) == 4 && y.channels <= kLanes<T> && x.channels % 2 == 0;
+  return sizeof(T) <= 4 && y.channels <= kLanes<T> && x.channels % (2 * kPerLane<T>) == 0;
 }
 
-// Folds the norm's scale into the weights, and lays them out for pairs if need be.
+// Lays out each tap's weights as the products read them.
 template <class T>
-void fold(const Pass<T>& pass, const Affine<T>& affine) {
-  const Rows<T> weights = pass.weights.rows();
-  for (int64_t c = 0; c < affine.channels; c += kLanes<T>) {
-    const Vec<T> scale = load(affine.table[Affine<T>::kScale] + c);
-    for (int64_t k = 0; k < pass.depth; ++k) store(weights[k] + c, load(weights[k] + c) * scale);
-  }
-  if (!goes_in_pairs(pass.source, pass.result)) return;
-  for (int64_t k = 0; k < pass.depth; k += 2) {
-    const Vec<T> even = load(weights[k]), odd = load(weights[k + 1]);
-    store(weights[k], interleave<0>(even, odd));
-    store(weights[k + 1], interleave<1>(even, odd));
+void lay_out(const Pass<T>& pass) {
+  const Rows<Real<T>> weights = pass.weights.rows();
+  const int64_t channels = pass.source.channels;
+  for (int64_t tap = 0; tap < pass.depth; tap += channels) {
+    make_factor<T>(weights.from(tap), channels, pass.result.channels);
+    if (!goes_in_pairs(pass.source, pass.result)) continue;
+    for (int64_t k = tap; k < tap + channels / kPerLane<T>; k += 2) {
+      const Vec<T> even = load(weights[k]), odd = load(weights[k + 1]);
+      store(weights[k], interleave<0>(even, odd));
+      store(weights[k + 1], interleave<1>(even, odd));
+    }
   }
 }
 
@@ -64,9 +64,9 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
                                   const Affine<T>& affine, const Block block, int64_t c,
                                   Lookahead& ahead) {
   static_assert(kBlockRows % kRows == 0);
-  constexpr int kStep = kPairs ? 2 : 1, kColumns = kPairs ? 1 : kVectors;
+  constexpr int kColumns = kPairs ? 1 : kVectors;
   const int64_t channels = pass.source.channels, taps = pass.taps;
-  const Rows<T> weights = pass.weights.rows();
+  const Rows<Real<T>> weights = pass.weights.rows();
   const T* padding = pointers.zeros.data();
   Column<T> columns[kColumns];
   for (int v = 0; v < kColumns; ++v) {
@@ -80,11 +80,15 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
       const T* const* table = pointers.inputs.data() + tap * kBlockRows + row;
       // With a dilation of 16, a third of the taps lie in the padding.
       if (std::all_of(table, table + kRows, [&](const T* at) { return at == padding; })) continue;
-      const T* right = weights[tap * channels] + c;
+      Real<T>* right = weights[tap * channels] + c;
+      if constexpr (kPairs) {
 #pragma GCC unroll 2
-      for (int64_t k = 0; k < channels; k += kStep, right += kStep * weights.stride) {
-        if constexpr (kPairs) sums.add([&](int r) { return splat_pair(table[r] + k); }, right);
-        else sums.add([&](int r) { return splat(table[r][k]); }, right);
+        for (int64_t k = 0; k < channels; k += 2 * kPerLane<T>, right += 2 * weights.stride) {
+          sums.add([&](int r) { return splat_pair(table[r] + k); }, right);
+        }
+      } else {
+        sums.add_all([&](int r) { return table[r]; }, kPerLane<T>, {right, weights.stride},
+                     channels);
       }
     }
     const int64_t rows = block.rows - row;
@@ -93,13 +97,13 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
       const Column<T> column = columns[v];
       const Rows<T> residual =
           column.residual.data ? column.residual.from(row) : pointers.nothing();
-#pragma GCC unroll 8
+#pragma GCC unroll 12
       for (int r = 0; r < kRows; ++r) {
         if (r >= rows) break;
         Vec<T> sum = sums.values[r][v];
         if constexpr (kPairs) sum = add_pairs(sum, sums.values[r][kVectors - 1]);
-        const Vec<T> level =
-            fma(sum + column.shift, column.keep, column.residual_lanes.load(residual[r]));
+        const Vec<T> level = fma(fma(sum, column.scale, column.shift), column.keep,
+                                 column.residual_lanes.load(residual[r]));
         column.lanes.store(pointers.outputs[row + r] + c + v * kLanes<T>, column.activate(level));
       }
     }
@@ -109,7 +113,7 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
 template <class T>
 void convolve_block(const Pass<T>& pass, const Pointers<T>& pointers, const Affine<T>& affine,
                     const Block& block, Lookahead& ahead) {
-  if constexpr (sizeof(T) == 4) {
+  if constexpr (sizeof(T) <= 4) {
     if (goes_in_pairs(pass.source, pass.result)) {
       const auto strip = 2 * affine.channels > kLanes<T>
                              ? convolve_strip<T, kTwoVectorRows, 2, true>
@@ -130,7 +134,7 @@ UNPOOLX_APART void gather(const TapLine<T> line, int64_t channels, Rows<T> to) {
     for (int64_t row = line.first; row < line.begin; ++row) store(to[row] + c, Vec<T>{});
 #pragma GCC unroll 4
     for (int64_t row = line.begin; row < line.end; ++row) {
-      store(to[row] + c, lanes.load(line.pixels[row - line.begin] + c));
+      lanes.copy(line.pixels[row - line.begin] + c, to[row] + c);
     }
     for (int64_t row = line.end; row < line.last; ++row) store(to[row] + c, Vec<T>{});
   }
@@ -150,11 +154,11 @@ Rows<T> windows_of(const Pass<T>& pass, const Block& block, Rows<T> tile) {
 }  // namespace
 
 template <class T>
-void ConvKernels<T>::forward(Map<T> x, Weights<T> weights, const T* bias, const Sliding& sliding,
-                             const Norm<T>& norm, Map<T> y) {
+void ConvKernels<T>::forward(Map<T> x, Weights<Real<T>> weights, const Real<T>* bias,
+                             const Sliding& sliding, const Norm<T>& norm, Map<T> y) {
   const Affine<T> affine(norm, y.channels, bias);
   const Passes<T> passes(x, y, weights, sliding, sliding.transposed);
-  for (const Pass<T>& pass : passes.all) fold(pass, affine);
+  for (const Pass<T>& pass : passes.all) lay_out(pass);
   Blocks blocks = passes.blocks();
   parallel(passes.workers, [&](int worker) {
     Pointers<T> pointers(passes.most_taps, x.channels);
@@ -169,20 +173,23 @@ void ConvKernels<T>::forward(Map<T> x, Weights<T> weights, const T* bias, const 
 }
 
 template <class T>
-void ConvKernels<T>::backward(Map<T> grad, Map<T> x, Weights<T> weights, const Sliding& sliding,
-                              Map<T> grad_x, bool accumulate, Weights<T> grad_weights) {
+void ConvKernels<T>::backward(Map<T> grad, Map<T> x, Weights<Real<T>> weights,
+                              const Sliding& sliding, Map<T> grad_x, bool accumulate,
+                              Weights<Real<T>> grad_weights) {
   Map<T> result = x;
   result.data = grad_x.data;
   const Passes<T> passes(grad, result, weights.reversed(), sliding, !sliding.transposed);
-  std::vector<std::vector<Tile<T>>> weight_sums;
+  std::vector<std::vector<Tile<Real<T>>>> weight_sums;
   for (const Pass<T>& pass : passes.all) {
-    weight_sums.push_back(tiles<T>(passes.workers, x.channels, pass.depth));
+    make_factor<T>(pass.weights.rows(), pass.depth, x.channels);
+    weight_sums.push_back(tiles<Real<T>>(passes.workers, x.channels, pass.depth));
   }
   Blocks blocks = passes.blocks();
   parallel(passes.workers, [&](int worker) {
     const int64_t spare = padded<T>(grad.channels) - grad.channels;
     const Tile<T> tile(kBlockRows, passes.most_taps * grad.channels + spare);
-    const Tile<T> sums(kBlockRows, x.channels);
+    const Tile<Real<T>> sums(kBlockRows, x.channels);
+    const Correlation<T> correlation(x.channels, passes.most_taps * grad.channels);
     const auto pass_down = [&](size_t number, const Block& block, Lookahead& ahead) {
       const Pass<T>& pass = passes.all[number];
       const Rows<T> windows = windows_of(pass, block, tile.rows());
@@ -190,8 +197,8 @@ void ConvKernels<T>::backward(Map<T> grad, Map<T> x, Weights<T> weights, const S
         multiply(windows, block.rows, pass.depth, pass.weights, x.channels, sums.rows(), ahead);
       }
       pass.for_each_run(block, [&](int64_t row, int64_t rows, int64_t index) {
-        correlate(pass.run(x, index), x.channels, windows.from(row), pass.depth, rows,
-                  weight_sums[number][worker].rows(), ahead);
+        correlation.add(pass.run(x, index), windows.from(row), pass.depth, rows,
+                        weight_sums[number][worker].rows(), ahead);
         if (!result.data) return;
         copy_rows(sums.rows().from(row), pass.run(result, index), rows, x.channels, accumulate);
       });
@@ -207,7 +214,7 @@ void ConvKernels<T>::backward(Map<T> grad, Map<T> x, Weights<T> weights, const S
   }
 }
 
-template struct ConvKernels<float>;
-template struct ConvKernels<double>;
+#define UNPOOLX_INSTANTIATE(T) template struct ConvKernels<T>;
+UNPOOLX_FOR_MAP_TYPES(UNPOOLX_INSTANTIATE)
 
 }  // namespace unpoolx::layers
