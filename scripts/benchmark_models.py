@@ -35,7 +35,7 @@ ACCELERATED = "accelerated_"  # before a name: the stock network, after `unpoolx
 BATCH_SIZES |= {ACCELERATED + name: BATCH_SIZES[name] for name in ("segnet", "enet")}
 WORK = ("training", "inference", "memory", "traffic")
 COMPILED_SIDES = ("compiled", "unpoolx-compiled")
-BFLOAT16_SIDES = ("bfloat16", "compiled-bfloat16")  # of stock, beside a case in float32
+BFLOAT16_SIDES = ("unpoolx-bfloat16", "bfloat16", "compiled-bfloat16")  # beside a case in float32
 OPTIONAL_SIDES = (*COMPILED_SIDES, *BFLOAT16_SIDES, "default-allocator")
 
 

@@ -25,6 +25,7 @@ NAMES = {
 }
 SIDES = {
     "unpoolx": "unpoolx",
+    "unpoolx-bfloat16": "unpoolx, bfloat16",
     "stock": "Stock",
     "unpoolx-compiled": "unpoolx, compiled",
     "compiled": "Stock, compiled",
@@ -93,11 +94,12 @@ def rows_of(result: Result, work: str) -> dict[str, Result]:
     return {name: row for name, row in rows.items() if row}
 
 
-def speed_up(row: Result) -> float:
-    """Our faster side against stock's fastest."""
+def speed_up(row: Result, side: str | None = None) -> float:
+    """That side of ours, or else our fastest, against stock's fastest."""
     times = row["ms an image"]
-    ours = {side: time for side, time in times.items() if side.startswith("unpoolx")}
-    return min(times[side] for side in times.keys() - ours) / min(ours.values())
+    ours = {each: time for each, time in times.items() if each.startswith("unpoolx")}
+    stock = min(times[each] for each in times.keys() - ours)
+    return stock / (ours[side] if side else min(ours.values()))
 
 
 def model_times(result: Result) -> str:
@@ -131,13 +133,12 @@ model_memory, model_traffic = partial(model_bytes, "memory"), partial(model_byte
 
 
 def model_summary(result: Result) -> str:
+    def cell(row: Result) -> str:
+        return f"**{speed_up(row):.1f}x** ({speed_up(row, 'unpoolx'):.1f}x)"
+
     steps, frames, kept = (rows_of(result, work) for work in ("training", "inference", "memory"))
     rows = [
-        [
-            name,
-            *(f"{speed_up(each[name]):.1f}x faster" for each in (steps, frames)),
-            f"{kept[name]['share']:.0%}",
-        ]
+        [name, cell(steps[name]), cell(frames[name]), f"{kept[name]['share']:.0%}"]
         for name in frames
     ]
     return markdown_table(["", "Training step", "Inference", "Bytes kept for backward"], rows)

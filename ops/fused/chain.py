@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..geometry import pooling_geometry
 from ..switches import Switches
-from .layers_library import channels_last, kernels, needs_plain_backward
+from .layers_library import channels_last, kernels, needs_plain_backward, pixel_sum
 from .recompute import register_recomputation
 from .steps import Step
 
@@ -207,7 +207,7 @@ def _backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[bool]) 
             if bias is not None:
                 grad = kernels.channels_last.default(grad)
                 # A batch's own mean takes away whatever the bias adds.
-                grad_bias = torch.zeros_like(bias) if step.batch_statistics else _pixel_sum(grad)
+                grad_bias = torch.zeros_like(bias) if step.batch_statistics else pixel_sum(grad)
             onto = None
             if index == 0 and call.residual_is_input and grad_residual.shape == saved.x.shape:  # type: ignore[union-attr]
                 onto, grad_residual = grad_residual, None
@@ -223,11 +223,6 @@ def _backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[bool]) 
     if grad_residual is not None:
         grad_residual = grad_residual[:, : saved.residual.shape[1]]
     return [grad, None, grad_residual, *grads]
-
-
-def _pixel_sum(x: Tensor) -> Tensor:
-    mean, _ = kernels.moments.default(x, None, [], 0.0)
-    return mean * (x.numel() // x.shape[1])
 
 
 def _plain_backward(call: _Call, saved: _Saved, grad: Tensor, wanted: Sequence[bool]) -> list[Any]:

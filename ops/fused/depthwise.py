@@ -1,7 +1,7 @@
 """The transposed convolution of the learned decoders, with a quicker gradient of its taps.
 
 On the CPU, torch takes several times longer over that gradient than over the rest of a
-depthwise layer.
+depthwise layer. In a half type the whole layer takes it ten times as long as in float32.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
 from . import tiles
-from .layers_library import needs_plain_backward
+from .layers_library import is_under_cpu_autocast, needs_plain_backward
 from .setting import needs_grad
 
 
@@ -21,6 +21,10 @@ def conv_transpose2d(
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d`, given all its arguments, and pairs as pairs."""
     extra, groups, dilation = more
+    if is_under_cpu_autocast(x) and groups == x.shape[-3] > 1 and taps.dtype == torch.float32:
+        with torch.autocast("cpu", enabled=False):
+            y = conv_transpose2d(x.float(), taps, bias, stride, padding, *more)
+        return y.to(torch.get_autocast_dtype("cpu"))
     if (
         not torch.compiler.is_compiling()
         and needs_grad(taps)
@@ -45,7 +49,7 @@ class _Depthwise(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
         x, taps = ctx.saved_tensors
         stride, padding = ctx.settings
-        x_grad, taps = None, taps.to(x.dtype)
+        x_grad = None
         if ctx.needs_input_grad[0]:
             x_grad = F.conv2d(grad, taps, None, stride, padding, groups=len(taps))
         if needs_plain_backward(grad):

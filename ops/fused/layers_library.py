@@ -67,6 +67,12 @@ def needs_plain_backward(grad: Tensor) -> bool:
     return torch.is_grad_enabled() or is_batched_gradient(grad)
 
 
+def pixel_sum(x: Tensor) -> Tensor:
+    """Each channel's sum, in the weights' type."""
+    mean, _ = kernels.moments.default(x, None, [], 0.0)
+    return mean * (x.numel() // x.shape[1])
+
+
 class _Relayout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, last: bool) -> Tensor:

@@ -17,7 +17,7 @@ from .. import primitives
 from ..arguments import is_channels_last
 from ..geometry import Geometry
 from ..torch_internals import assume_constant_result
-from .layers_library import LIBRARY, needs_plain_backward, takes_types
+from .layers_library import LIBRARY, needs_plain_backward, pixel_sum, takes_types
 from .setting import applies, needs_grad
 
 # How a stored value fills its 2x2 block; the numbers are those of csrc/fused/conv/kernels.h.
@@ -131,9 +131,15 @@ class _Convolution(torch.autograd.Function):
         return (
             x_grad if for_x else None,
             weight_grad if for_weight else None,
-            grad.sum((0, 2, 3)) if for_bias else None,
+            _bias_grad(grad) if for_bias else None,
             *(None, None, None, None, None),
         )
+
+
+def _bias_grad(grad: Tensor) -> Tensor:
+    if grad.itemsize > 2 or torch.compiler.is_compiling() or needs_plain_backward(grad):
+        return grad.sum((0, 2, 3))
+    return pixel_sum(grad)  # torch's sum of bfloat16 is slow, and rounded to it
 
 
 def _plain_grads(

@@ -3,6 +3,7 @@
 import copy
 import platform
 import subprocess
+from functools import partial
 
 import pytest
 import torch
@@ -61,7 +62,7 @@ def always_tiles(monkeypatch):
     ],
 )
 def test_tiles(inputs, outputs, kernel, shape, threads, always_tiles, request):
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
     layer = Sequential(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2))
     x = torch.randn(shape[0], inputs, *shape[1:])

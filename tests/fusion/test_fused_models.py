@@ -175,4 +175,5 @@ def test_the_benchmark_writes_its_rows(script, monkeypatch, tmp_path):
         script.main()
     rows = json.loads(out.read_text())["rows"]
     assert list(rows) == ["enet memory", "enet training"]
-    assert rows["enet training"]["ms an image"].keys() == {"unpoolx", "stock", "bfloat16"}
+    sides = {"unpoolx", "unpoolx-bfloat16", "stock", "bfloat16"}
+    assert rows["enet training"]["ms an image"].keys() == sides

@@ -344,7 +344,7 @@ def test_mistakes_are_refused():
         norm_act(4, 1e-5)(x[:1, :, :1, :1])
     with pytest.raises(RuntimeError, match="calls for 4"):
         norm_act(3, 1e-5)(x)
-    with pytest.raises(RuntimeError, match="Double"):
+    with pytest.raises(RuntimeError, match="mixed dtype"):
         norm_act(4, 1e-5).double()(x)
     with pytest.raises(RuntimeError, match="does not fit"):
         run([nn.BatchNorm2d(4), AddShortcut()], x, x[..., :4])
