@@ -51,6 +51,8 @@ def _concatenated(convolved: Tensor, pooled: Tensor) -> Tensor:
     """`convolved` and three bands of `pooled`."""
     if (bands := pooled.shape[1]) != 3:
         pooled = torch.cat([pooled[:, band % bands, None] for band in range(3)], dim=1)
+    if pooled.dtype != convolved.dtype:  # under autocast
+        pooled = pooled.to(convolved.dtype)
     return torch.cat([convolved, pooled], dim=1)
 
 

@@ -55,14 +55,12 @@ UNPOOLX_INLINE void store(BFloat16* to, __m512 values) {
   _mm256_storeu_si256((__m256i*)to, narrow(values));
 }
 
-// Lane i holds the i-th values of `first` and `second`.
-UNPOOLX_INLINE __m512 pairs(__m256i first, __m256i second) {
-  const __m512i order = _mm512_add_epi32(
-      _mm512_set1_epi32(32 << 16),
-      _mm512_mullo_epi32(_mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
-                         _mm512_set1_epi32(0x10001)));
-  return (__m512)_mm512_permutex2var_epi16(_mm512_castsi256_si512(first), order,
-                                           _mm512_castsi256_si512(second));
+// Lane i holds the i-th values of `first` and `second`, or (`kHalf` = 1) those 16 further on.
+template <int kHalf>
+UNPOOLX_INLINE __m512 pairs(__m512i first, __m512i second) {
+  const __v16si lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const __v16si order = (lanes + 16 * kHalf) * 0x10001 + (32 << 16);
+  return (__m512)_mm512_permutex2var_epi16(first, (__m512i)order, second);
 }
 
 // Adds both products of each lane's pairs to its sum.

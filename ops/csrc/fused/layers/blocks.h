@@ -86,23 +86,45 @@ Rows<T> overlay(Rows<Wider> rows) {
 template <class T>
 class Tile {
  public:
-  Tile(int64_t rows, int64_t columns)
-      : stride_(padded<T>(columns)), lines_((rows * stride_ * sizeof(T) + 63) / 64) {}
+  Tile() = default;
+  Tile(int64_t rows, int64_t columns) : stride_(padded<T>(columns)) {
+    const size_t lines = (rows * stride_ * sizeof(T) + 63) / 64;
+    lines_.reserve(lines + kUnusedLines);
+    lines_.resize(lines);
+  }
+
+  Tile& operator+=(const Tile& other) {
+    T *to = (T*)lines_.data(), *from = (T*)other.lines_.data();
+    for (size_t i = 0; i < lines_.size() * 64 / sizeof(T); ++i) to[i] += from[i];
+    return *this;
+  }
 
   Rows<T> rows() const { return {(T*)lines_.data(), stride_}; }
   T* operator[](int64_t row) const { return rows()[row]; }
 
  private:
+  // A core fetches ahead past a tile's end, and must not take lines that another is writing.
+  static constexpr size_t kUnusedLines = 256;
   struct alignas(64) Line {
     unsigned char bytes[64];
   };
-  int64_t stride_;
+  int64_t stride_ = 0;
   std::vector<Line> lines_;
 };
 
+// One for each worker, made by it, and so in its core's cache.
 template <class T>
-std::vector<Tile<T>> tiles(int count, int64_t rows, int64_t columns) {
-  return std::vector<Tile<T>>(count, Tile<T>(rows, columns));
+std::vector<Tile<T>> tiles(int workers, int64_t rows, int64_t columns) {
+  std::vector<Tile<T>> all(workers);
+  parallel(workers, [&](int worker) { all[worker] = Tile<T>(rows, columns); });
+  return all;
+}
+
+// Adds the workers' tiles onto the first.
+template <class T>
+const Tile<T>& added_up(std::vector<Tile<T>>& parts) {
+  for (size_t worker = 1; worker < parts.size(); ++worker) parts[0] += parts[worker];
+  return parts[0];
 }
 
 template <class T>

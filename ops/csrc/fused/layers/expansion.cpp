@@ -173,7 +173,7 @@ void ExpansionKernels<T>::backward(Map<T> grad, Map<T> x, Weights<Real<T>> expan
   const auto narrowing = as_factor<T>(reversed, wide, narrow);
   const int workers = workers_for(grad.size());
   const auto totals = GradientSums<T>::totals(workers, wide);
-  const auto weight_sums = tiles<Real<T>>(workers, narrow, wide);
+  auto weight_sums = tiles<Real<T>>(workers, narrow, wide);
   Blocks blocks(workers, x.samples, x.pixels());
   parallel(workers, [&](int worker) {
     const Tile<Real<T>> z(kBlockRows, wide), below(kBlockRows, narrow);
@@ -194,7 +194,7 @@ void ExpansionKernels<T>::backward(Map<T> grad, Map<T> x, Weights<Real<T>> expan
   const Tile<Real<T>> pull =
       GradientSums<T>::finish(totals, affine, x.samples * x.pixels(), batch_statistics, grads);
   if (batch_statistics) add_pull(x, weights, reversed, affine, pull, grads.input, weight_sums[0]);
-  unpack(weight_sums, 0, grads.expansion, 0);
+  unpack(added_up(weight_sums), 0, grads.expansion, 0);
 }
 
 #define UNPOOLX_INSTANTIATE(T) template struct ExpansionKernels<T>;

@@ -60,16 +60,19 @@ struct Factors<BFloat16> {
 // Rounds each two rows into one of pairs. `to` may be `from`.
 template <class From>
 UNPOOLX_APART void pair_rows(Rows<From> from, int64_t rows, int64_t columns, Rows<float> to) {
-  for (int64_t c = 0; c < columns; c += kLanes<float>) {
-    const __mmask16 mask = _bzhi_u32(~0u, std::min(columns - c, kLanes<float>));
+  constexpr int64_t lanes = kLanes<float>, width = lanes * kPerLane<From>;
+  for (int64_t c = 0; c < columns; c += width) {
+    const __mmask32 mask = _bzhi_u32(~0u, std::min(columns - c, width));
+    const bool both = width > lanes && columns - c > lanes;
     const auto read = [&](int64_t row) {
-      if constexpr (kPerLane<From> == 2) return _mm256_maskz_loadu_epi16(mask, from[row] + c);
-      else return bfloat16::narrow(load(from[row] + c));
+      if constexpr (kPerLane<From> == 2) return _mm512_maskz_loadu_epi16(mask, from[row] + c);
+      else return _mm512_castsi256_si512(bfloat16::narrow(load(from[row] + c)));
     };
-    for (int64_t row = 1; row < rows; row += 2) {
-      store(to[row / 2] + c, bfloat16::pairs(read(row - 1), read(row)));
+    for (int64_t row = 0; row < rows; row += 2) {
+      const __m512i first = read(row), second = row + 1 < rows ? read(row + 1) : __m512i{};
+      store(to[row / 2] + c, bfloat16::pairs<0>(first, second));
+      if (both) store(to[row / 2] + c + lanes, bfloat16::pairs<1>(first, second));
     }
-    if (rows % 2) store(to[rows / 2] + c, bfloat16::pairs(read(rows - 1), __m256i{}));
   }
 }
 #endif
@@ -191,16 +194,11 @@ void pack(const Weights<T>& weights, int64_t offset, Rows<T> to) {
   }
 }
 
-// The other way, adding up the workers' sums, which start at `column`.
+// The other way, from the sums that start at `column`.
 template <class T>
-void unpack(const std::vector<Tile<T>>& sums, int64_t column, const Weights<T>& weights,
-            int64_t offset) {
+void unpack(const Tile<T>& sums, int64_t column, const Weights<T>& weights, int64_t offset) {
   for (int64_t in = 0; in < weights.in; ++in) {
-    T* total = sums[0][in] + column;
-    for (size_t worker = 1; worker < sums.size(); ++worker) {
-      const T* part = sums[worker][in] + column;
-      for (int64_t out = 0; out < weights.out; ++out) total[out] += part[out];
-    }
+    const T* total = sums[in] + column;
     T* to = weights.data + offset + in * weights.in_stride;
     for (int64_t out = 0; out < weights.out; ++out) to[out * weights.out_stride] = total[out];
   }

@@ -208,8 +208,9 @@ void ConvKernels<T>::backward(Map<T> grad, Map<T> x, Weights<Real<T>> weights,
     });
   });
   for (size_t number = 0; number < passes.all.size(); ++number) {
+    const Tile<Real<T>>& sums = added_up(weight_sums[number]);
     passes.all[number].for_each_tap(grad_weights, [&](int64_t column, int64_t offset) {
-      unpack(weight_sums[number], column, grad_weights, offset);
+      unpack(sums, column, grad_weights, offset);
     });
   }
 }
