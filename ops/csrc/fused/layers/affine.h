@@ -18,11 +18,16 @@ struct Affine {
 
   Norm<T> norm;
   int64_t channels;
+  int64_t period;  // the norm's own channels, which repeat where several pixels count as one
   Tile<Real<T>> table;
 
   // `offset` is added to the input first: a convolution's bias.
-  Affine(const Norm<T>& norm, int64_t channels, const Real<T>* offset = nullptr)
-      : norm(norm), channels(channels), table(kCount, channels) {
+  Affine(const Norm<T>& norm, int64_t channels, const Real<T>* offset = nullptr,
+         int64_t repeats = 1)
+      : norm(norm),
+        channels(channels * repeats),
+        period(channels),
+        table(kCount, channels * repeats) {
     for (const Real<T>* numbers : {norm.mean, norm.variance, norm.weight, norm.bias, norm.slope}) {
       for (int64_t c = 0; numbers && c < channels; c += 64 / sizeof(*numbers))
         __builtin_prefetch(numbers + c);
@@ -34,6 +39,9 @@ struct Affine {
       table[kScale][c] = norm.mean ? inverse * norm.weight[c] : 1;
       table[kShift][c] = norm.mean ? norm.bias[c] : 0;
       table[kSlope][c] = norm.slope ? norm.slope[c] : 1;
+    }
+    for (int kind = 0; kind < kCount; ++kind) {
+      for (int64_t c = period; c < this->channels; ++c) table[kind][c] = table[kind][c - period];
     }
   }
 };
@@ -119,18 +127,20 @@ struct GradientSums {
   static Tile<Real<T>> finish(const std::vector<Tile<double>>& totals, const Affine<T>& affine,
                               int64_t count, bool batch_statistics, const NormGradients<T>& grads) {
     Tile<Real<T>> pull(2, affine.channels);
-    for (int64_t c = 0; c < affine.channels; ++c) {
+    for (int64_t c = 0; c < affine.period; ++c) {
       double sums[kCount] = {};
       for (const Tile<double>& total : totals) {
-        for (int kind = 0; kind < kCount; ++kind) sums[kind] += total[kind][c];
+        for (int64_t at = c; at < affine.channels; at += affine.period) {
+          for (int kind = 0; kind < kCount; ++kind) sums[kind] += total[kind][at];
+        }
       }
       const double inverse = affine.table[Affine<T>::kInverseDeviation][c];
       grads.bias[c] = sums[kPlain];
       grads.weight[c] = sums[kCentred] * inverse;
       grads.slope[c] = sums[kSlope];
-      if (batch_statistics) {
-        pull[0][c] = -sums[kPlain] / count;
-        pull[1][c] = -sums[kCentred] * inverse * inverse / count;
+      for (int64_t at = c; batch_statistics && at < affine.channels; at += affine.period) {
+        pull[0][at] = -sums[kPlain] / count;
+        pull[1][at] = -sums[kCentred] * inverse * inverse / count;
       }
     }
     return pull;

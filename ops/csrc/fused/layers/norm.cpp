@@ -9,6 +9,18 @@ int workers_of(const Map<T>& x) {
   return workers_for(x.samples * x.pixels() * padded<T>(x.channels));
 }
 
+// How many pixels of a thin map count as one, so that they fill a vector.
+template <class T>
+int64_t pixels_in_a_vector(const Map<T>& x, const Norm<T>& norm = {}) {
+  const int64_t count = kLanes<T> / x.channels;
+  return count > 1 && x.pixels() % count == 0 && !norm.keep && !norm.residual.data ? count : 1;
+}
+
+template <class T>
+Map<T> joined(const Map<T>& x, int64_t count) {
+  return count == 1 ? x : Map<T>{x.data, x.samples, 1, x.pixels() / count, x.channels * count};
+}
+
 // Calls visit(worker, block, its rows of x, lookahead). A visit goes through `others` too.
 template <class T, class Visit>
 void sweep(int workers, const Map<T>& x, std::initializer_list<Map<T>> others, Visit visit) {
@@ -41,10 +53,12 @@ UNPOOLX_APART void add_moments(Rows<T> x, int64_t rows, int64_t channels,
     const Lanes<T> lanes(channels - c);
     const Vec<T> pivot = lanes.load(x[0] + c);
     Vec<T> sum{}, squares{};
-    for (int64_t row = 1; row < rows; ++row) {
-      const Vec<T> step = lanes.load(x[row] + c) - pivot;
-      sum += step;
-      squares = fma(step, step, squares);
+    // Two rows at a time wait half as long for the sums. The pivot's own row adds nothing.
+    for (int64_t row = rows % 2; row < rows; row += 2) {
+      const Vec<T> first = lanes.load(x[row] + c) - pivot,
+                   second = lanes.load(x[row + 1] + c) - pivot;
+      sum += first + second;
+      squares += fma(first, first, second * second);
     }
     const Vec<T> parts[3] = {pivot, sum, squares};
     double *means = moments[0] + c, *all_squares = moments[1] + c;
@@ -93,19 +107,21 @@ UNPOOLX_APART void write_input_gradient(const Affine<T>& affine, const Tile<Real
 
 template <class T>
 void NormKernels<T>::moments(Map<T> x, Real<T>* mean, Real<T>* variance) {
+  const int64_t channels = x.channels;
+  x = joined(x, pixels_in_a_vector(x));
   const int workers = workers_of(x);
   // The rows are the means, the squared deviations and the count.
   const auto parts = tiles<double>(workers, 3, padded<T>(x.channels));
   sweep(workers, x, {}, [&](int worker, const Block& block, Rows<T> rows, Lookahead& ahead) {
     add_moments(rows, block.rows, x.channels, parts[worker], ahead);
   });
-  for (int64_t c = 0; c < x.channels; ++c) {
+  for (int64_t c = 0; c < channels; ++c) {
     double average = 0, squares = 0, count = 0;
     for (const Tile<double>& part : parts) {
       const double added = part[2][0];
-      if (added == 0) continue;
-      merge(average, squares, count, added / (count + added), part[0][c], part[1][c]);
-      count += added;
+      for (int64_t at = c; added > 0 && at < x.channels; at += channels, count += added) {
+        merge(average, squares, count, added / (count + added), part[0][at], part[1][at]);
+      }
     }
     mean[c] = average;
     variance[c] = squares < 0 ? 0 : squares / count;
@@ -114,7 +130,9 @@ void NormKernels<T>::moments(Map<T> x, Real<T>* mean, Real<T>* variance) {
 
 template <class T>
 void NormKernels<T>::forward(Map<T> x, const Norm<T>& norm, Map<T> y) {
-  const Affine<T> affine(norm, y.channels);
+  const int64_t repeats = pixels_in_a_vector(x, norm);
+  const Affine<T> affine(norm, y.channels, nullptr, repeats);
+  x = joined(x, repeats), y = joined(y, repeats);
   const auto apply = [&](int, const Block& block, Rows<T> rows, Lookahead& ahead) {
     normalise(affine, block, rows, rows_of(y, block.index), ahead);
   };
@@ -124,7 +142,10 @@ void NormKernels<T>::forward(Map<T> x, const Norm<T>& norm, Map<T> y) {
 template <class T>
 void NormKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool batch_statistics,
                               const NormGradients<T>& grads) {
-  const Affine<T> affine(norm, x.channels);
+  const int64_t repeats = pixels_in_a_vector(x, norm), count = x.samples * x.pixels();
+  const Affine<T> affine(norm, x.channels, nullptr, repeats);
+  const Map<T> grad_x = joined(grads.input, repeats);
+  x = joined(x, repeats), grad = joined(grad, repeats);
   const int workers = workers_of(x);
 
   const auto totals = GradientSums<T>::totals(workers, x.channels);
@@ -133,14 +154,14 @@ void NormKernels<T>::backward(Map<T> grad, Map<T> x, const Norm<T>& norm, bool b
   };
   sweep(workers, x, {grad, norm.residual, grads.residual}, sum);
   const Tile<Real<T>> pull =
-      GradientSums<T>::finish(totals, affine, x.samples * x.pixels(), batch_statistics, grads);
+      GradientSums<T>::finish(totals, affine, count, batch_statistics, grads);
 
   const Map<T> above = norm.residual.data ? grads.residual : grad;
   const auto pass_down = [&](int, const Block& block, Rows<T> rows, Lookahead& ahead) {
     write_input_gradient(affine, pull, block, rows, rows_of(above, block.index),
-                         rows_of(grads.input, block.index), ahead);
+                         rows_of(grad_x, block.index), ahead);
   };
-  sweep(workers, x, {above, grads.input}, pass_down);
+  sweep(workers, x, {above, grad_x}, pass_down);
 }
 
 #define UNPOOLX_INSTANTIATE(T) template struct NormKernels<T>;
