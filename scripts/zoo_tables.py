@@ -1,5 +1,6 @@
 """The model zoo's tables, from the rows' records."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from unpoolx.api.config import full_recipe_names
 from unpoolx.comparison.costs import Costs
 from unpoolx.comparison.intervals import margin
 from unpoolx.comparison.markup import markdown_table
+from unpoolx.comparison.records import RECORD
 from unpoolx.comparison.table import Row, as_cells, label, rates_at_an_edge, shown, title, verdict
 from unpoolx.engine.build import merged
 from unpoolx.zoo import records, study
@@ -223,6 +225,26 @@ def start_table() -> str:
     return markdown_table(header, body) if body else "Not run."
 
 
+def precision_table() -> str:
+    """Each seed's validation score, in float32 and again in bfloat16."""
+
+    def seeds(runs: str, score: str) -> str:
+        files = sorted((ROOT / "results" / "comparisons" / runs).glob(f"seed_*/{RECORD}"))
+        scores = (json.loads(file.read_text("utf-8"))["validation"] for file in files)
+        return ", ".join(shown(score, each) for each in scores) or NOT_RUN
+
+    in_float32 = {
+        "bfloat16_camvid_segnet": "decoders_camvid_segnet/switch",
+        "bfloat16_crackforest_enet": "decoders_crackforest_enet/switch/lr_0.01",
+    }
+    body = []
+    for name, runs in in_float32.items():
+        score = ROWS[name].score
+        cells = seeds(runs, score), seeds(f"{name}/switch", score)
+        body.append([f"`{name}`", title(score), *cells])
+    return markdown_table(["Name", "On validation", "float32", "bfloat16"], body)
+
+
 def what_where_table() -> str:
     decoders = ["switch", "zero", "nearest", "transpose"]
     body = []
@@ -294,6 +316,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "decoders": decoder_tables,
     "decoder_answer": answer_table,
     "decoder_starts": start_table,
+    "precisions": precision_table,
     "generator_decoders": generator_table,
     "what_where": what_where_table,
     "table1": table1_tables,

@@ -17,7 +17,7 @@ batch_norm_batches: 20 # batches to recompute over; null is one epoch
 freeze: [] # parts to hold still, with their BatchNorm statistics; such as [encoder]
 calibrate_batches: null # fit a pretrained encoder's BatchNorm to so many batches before training
 device: auto # or cpu, cuda, mps ...
-precision: auto # mixed on CUDA and float32 elsewhere; or float32, bfloat16, float16
+precision: auto # mixed on CUDA and float32 elsewhere; or float32, bfloat16 (faster on a recent CPU), float16
 channels_last: true # on the CPU and CUDA; other devices are always contiguous
 workers: auto # loader processes
 compile: auto # torch.compile, for long runs on one GPU; or true, false
