@@ -21,7 +21,7 @@ def conv_transpose2d(
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d`, given all its arguments, and pairs as pairs."""
     extra, groups, dilation = more
-    if is_under_cpu_autocast(x) and groups == x.shape[-3] > 1 and taps.dtype == torch.float32:
+    if is_under_cpu_autocast(x) and groups == x.shape[-3] and taps.dtype == torch.float32:
         with torch.autocast("cpu", enabled=False):
             y = conv_transpose2d(x.float(), taps, bias, stride, padding, *more)
         return y.to(torch.get_autocast_dtype("cpu"))

@@ -137,7 +137,7 @@ class _Convolution(torch.autograd.Function):
 
 
 def _bias_grad(grad: Tensor) -> Tensor:
-    if grad.itemsize > 2 or torch.compiler.is_compiling() or needs_plain_backward(grad):
+    if grad.dtype != torch.bfloat16 or torch.compiler.is_compiling() or needs_plain_backward(grad):
         return grad.sum((0, 2, 3))
     return pixel_sum(grad)  # torch's sum of bfloat16 is slow, and rounded to it
 

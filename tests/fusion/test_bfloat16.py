@@ -174,13 +174,47 @@ def test_an_accelerated_network_keeps_exact_counts(always_tiles):
         assert torch.equal(accelerate(count)(known), expected)
 
 
-@needs_instructions
-def test_weights_in_bfloat16_go_to_plain_layers():
-    layer, x = Bottleneck(16).bfloat16(), torch.randn(2, 16, 8, 8).bfloat16()
+def both_ways(layer, *inputs):
     with torch.autocast("cpu"):
-        found = layer(x)
+        found = layer(*inputs)
         with fusion(False):
-            assert torch.equal(found, layer(x))
+            return found, layer(*inputs)
+
+
+@needs_instructions
+@pytest.mark.parametrize("kernel", [1, 3])
+@torch.no_grad()
+def test_weights_in_bfloat16_go_to_plain_layers(kernel):
+    first, head = nn.Conv2d(4, 4, kernel, padding=kernel // 2), nn.Conv2d(4, 2, 1).bfloat16()
+    layer = Sequential(first, nn.BatchNorm2d(4), head).eval()
+    torch.testing.assert_close(*both_ways(layer, torch.randn(2, 4, 8, 8)), rtol=0.02, atol=0.02)
+
+
+def test_norms_and_poolings_leave_float32_unrounded():
+    depths = torch.randn(2, 3, 8, 8) + 1000
+    found, expected = both_ways(Sequential(nn.BatchNorm2d(3)), depths)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
+    found, expected = both_ways(Sequential(nn.MaxPool2d(2, return_indices=True)), depths)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_users_layer_gets_its_extra_input_unrounded():
+    class Extra(nn.Module):
+        takes_extra_inputs = True
+
+        def forward(self, x, extra):
+            return extra
+
+    grid = torch.rand(2, 8, 8, 2)
+    found, _ = both_ways(Sequential(nn.Conv2d(3, 3, 1), Extra()), torch.rand(2, 3, 8, 8), grid)
+    assert torch.equal(found, grid)
+
+
+@needs_instructions
+@pytest.mark.parametrize("channels", [1, 6])
+def test_depthwise_transposed_convolutions(channels):
+    layer = ops.SizedConvTranspose2d(channels, channels, 2, groups=channels, bias=False)
+    assert errors(layer, torch.randn(2, channels, 8, 8)).max() < ROUNDING
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

@@ -27,12 +27,15 @@ class Chain(FusedGroup):
         super().__init__([])
         self.steps: list[Step] = []
         self.dropout: nn.Dropout2d | None = None
+        self.weights: list[Tensor] = []  # of all steps
         self.adds = False
         self.shared_slopes = False  # whether a PReLU has one slope for all channels
 
     def __call__(self, x: Any, extras: Extras) -> Any:
         shortcut = extras[0] if self.adds and len(extras) == 1 else None
-        if not self.takes(x) or (self.adds and shortcut is not x and not _is_like(shortcut, x)):
+        if not can_fuse(x, *self.weights) or (
+            self.adds and shortcut is not x and not _is_like(shortcut, x)
+        ):
             return super().__call__(x, extras)
         steps, dropout_mask = self.current_steps(), None
         if not steps[-1].norm and len(steps) == 1:
@@ -42,9 +45,6 @@ class Chain(FusedGroup):
             scale = steps[-1].parameters[2]
             dropout_mask = self.dropout(scale.new_ones(len(x), len(scale), 1, 1))
         return chain.run(steps, x, shortcut, dropout_mask)
-
-    def takes(self, x: Any) -> bool:
-        return can_fuse(x, *self.steps[0].parameters)
 
     def current_steps(self) -> list[Step]:
         return list(map(_with_all_slopes, self.steps)) if self.shared_slopes else self.steps
@@ -79,7 +79,7 @@ class NormPool(FusedGroup):
         pool = self.pool
         is_torchs = isinstance(pool, nn.MaxPool2d)
         if not (
-            self.norm.takes(x)
+            can_fuse(x, *self.norm.weights)
             and pools_blocks(pool)
             and (pool.ceil_mode or x.shape[2] % 2 == x.shape[3] % 2 == 0)
         ):
@@ -130,6 +130,8 @@ def match_chain(layers: list[nn.Module]) -> Chain | NormPool | None:
             break
     if not found.steps:
         return None
+    found.convolves = bool(found.steps[0].conv_settings)
+    found.weights = [each for step in found.steps for each in step.parameters if each is not None]
     pool = ahead()
     if found.is_lone_norm() and (runs_as(pool, ops.MaxPool2d) or is_stock(pool, nn.MaxPool2d)):
         return NormPool(found, pool)
@@ -208,12 +210,13 @@ class ResidualStack(FusedGroup):
 
     def __init__(self, blocks: list[nn.Module], chains: list[Chain]) -> None:
         super().__init__(blocks)
-        self.chains, self.at_once = chains, None
+        self.chains, self.at_once, self.convolves = chains, None, chains[0].convolves
+        self.weights = [each for one in chains for each in one.weights]
         if all(each.is_frozen_residual() for each in chains):
             self.at_once = chain.residual_blocks([each.steps for each in chains])
 
     def __call__(self, x: Any, extras: Extras) -> Any:
-        if self.at_once is not None and not torch.is_grad_enabled() and self.chains[0].takes(x):
+        if self.at_once is not None and not torch.is_grad_enabled() and can_fuse(x, *self.weights):
             return self.at_once(x)
         for each in self.chains:
             x = each(x, (x,))

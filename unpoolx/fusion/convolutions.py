@@ -18,6 +18,8 @@ from unpoolx.ops.torch_internals import has_hooks
 class Convolution(FusedGroup):
     """A convolution, with the decoder before it or the ReLU after it if there is one."""
 
+    convolves = True
+
     def __init__(self, decoder: Any, conv: nn.Conv2d, relu: nn.Module | None) -> None:
         super().__init__([each for each in (decoder, conv, relu) if each is not None])
         self.decoder, self.conv, self.relu = decoder, conv, relu is not None
@@ -78,6 +80,8 @@ class Folded(FusedGroup):
     they cannot go stale.
     """
 
+    convolves = True
+
     def __init__(self, first: Convolution, fixed: list[Any], unfolded: list[Group]) -> None:
         super().__init__([*first.layers, *fixed])
         self.first, self.norm, self.last, self.unfolded = first, fixed[0], at(fixed, 1), unfolded
@@ -87,13 +91,14 @@ class Folded(FusedGroup):
 
     def __call__(self, x: Any, extras: Extras, **options: bool) -> Any:
         conv, norm, last = self.first.conv, self.norm, self.last
+        weights = conv.weight, conv.bias, norm.weight, getattr(last, "weight", None)
         if (
             torch.is_grad_enabled()
-            or not applies(x, conv.weight, conv.bias, norm.weight, getattr(last, "weight", None))
+            or not applies(x, *weights)
             or not keeps_size(conv)
             # Half precision has too little range for a scale of 1 / sqrt(eps).
             or conv.weight.dtype not in (torch.float32, torch.float64)
-            or (autocasts(x) and not tiles.takes(x, conv.weight))
+            or (autocasts(x) and not tiles.takes(x, *weights))
             # On a small map it is cheaper to scale the output than the weights.
             or conv.weight[0].numel() * conv.in_channels >= x.numel()
         ):

@@ -14,6 +14,7 @@ class Group:
     """Calls its layers in turn."""
 
     is_fused = False
+    convolves = False  # first of all, so that autocast would round the group's input
 
     def __init__(self, layers: list[Any]) -> None:
         self.layers = layers

@@ -50,9 +50,8 @@ def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
     where = []
     for planned in groups:
         for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
-            if mixed and each.is_fused:
-                x, extras = _cast(x, extras, torch.bfloat16)
-            x = each(x, extras)
+            rounds = mixed and each.convolves
+            x = each(*_cast(x, extras, torch.bfloat16)) if rounds else each(x, extras)
             if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
                 x, *more = x
                 where += more
@@ -60,13 +59,13 @@ def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
 
 
 def _cast(x: Any, extras: Extras, dtype: torch.dtype) -> tuple[Any, Extras]:
-    """The maps that autocast would convert, in `dtype`. A shortcut that is `x` remains so."""
+    """The maps in `dtype`, but for float64, which autocast leaves."""
 
     def cast(each: Any) -> Any:
         converts = isinstance(each, Tensor) and each.is_floating_point() and each.itemsize < 8
         return each.to(dtype) if converts else each
 
-    y = cast(x)
+    y = cast(x)  # chains know a shortcut that is their input by its identity
     return y, tuple(y if each is x else cast(each) for each in extras)
 
 

@@ -24,7 +24,8 @@ def accelerate(model: Network) -> Network:
     """Make `model` faster on the CPU, in place, and return it.
 
     Its convolutions, BatchNorms, poolings and `nn.Sequential`s run fused kernels in each call in
-    which they are stock. Their classes, the state dict and the results stay the same.
+    which they are stock. Their classes and the state dict stay the same, and so do the results
+    but for rounding. Under autocast they may be bfloat16 where torch's unpooling gives float32.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")

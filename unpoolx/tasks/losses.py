@@ -166,7 +166,7 @@ class Loss:
         if logits.device != self.device:  # only once, as the compiler cannot follow it
             self._move_to(logits.device)
         function, options = self.function, self.options
-        if type(function) is not CrossEntropy:  # which reads half types as they are
+        if type(function) is not CrossEntropy:  # only its kernel converts as it reads
             logits = logits.float()
         if getattr(function, "returns_sum", False):
             return function(logits, target, **options)

@@ -1,4 +1,4 @@
-// Maps in bfloat16, for CPUs that multiply it at twice the rate of float.
+// Maps in bfloat16, for CPUs with instructions that multiply it.
 //
 // A vector holds such a map's values as floats, so only loads and stores convert. Matrix products
 // alone read bfloat16 as it is: a lane of theirs is a pair, which covers two steps of the depth.
@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+
+#include "inline.h"
 
 #if defined(__AVX512BF16__)
 #include <immintrin.h>
@@ -38,8 +40,6 @@ constexpr int kPerLane = sizeof(Real<T>) / sizeof(T);
 
 #if defined(__AVX512BF16__)
 namespace bfloat16 {
-
-#define UNPOOLX_INLINE inline __attribute__((always_inline))
 
 UNPOOLX_INLINE __m512 widen(__m256i values) {
   return (__m512)_mm512_slli_epi32(_mm512_cvtepu16_epi32(values), 16);

@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "../bfloat16.h"
+#include "../inline.h"
 
-#define UNPOOLX_INLINE inline __attribute__((always_inline))
 #define UNPOOLX_NOINLINE __attribute__((noinline))
 #define UNPOOLX_UNROLL _Pragma("GCC unroll 32")
 

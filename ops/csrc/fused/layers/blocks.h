@@ -82,7 +82,7 @@ Rows<T> overlay(Rows<Wider> rows) {
   return {reinterpret_cast<T*>(rows.data), rows.stride * int64_t(sizeof(Wider) / sizeof(T))};
 }
 
-// A zeroed matrix whose rows are whole, aligned vectors.
+// A zeroed matrix whose rows are aligned, and padded to a vector's count of lanes.
 template <class T>
 class Tile {
  public:

@@ -156,15 +156,16 @@ void multiply(Rows<T> pixels, int64_t rows, int64_t depth, const Tile<Real<T>>& 
 template <class T>
 class Correlation {
  public:
-  Correlation(int64_t left_columns, int64_t most_right_columns)
-      : left_columns_(left_columns),
-        left_(kPairs, left_columns),
-        right_(kPairs, most_right_columns) {}
+  Correlation(int64_t left_columns, int64_t most_right_columns) : left_columns_(left_columns) {
+    if (kPerLane<T> == 2) {
+      left_ = {kBlockRows / 2, left_columns}, right_ = {kBlockRows / 2, most_right_columns};
+    }
+  }
 
   void add(Rows<T> left, Rows<T> right, int64_t right_columns, int64_t rows, Rows<Real<T>> sums,
            Lookahead& ahead) const {
     Rows<Real<T>> factor;
-    if constexpr (kPairs > 0) {
+    if constexpr (kPerLane<T> == 2) {
       const bool same = left.data == right.data && left_columns_ == right_columns;
       pair_rows(left, rows, left_columns_, left_.rows());
       if (!same) pair_rows(right, rows, right_columns, right_.rows());
@@ -178,9 +179,8 @@ class Correlation {
   }
 
  private:
-  static constexpr int64_t kPairs = kPerLane<T> == 2 ? kBlockRows / 2 : 0;
   int64_t left_columns_;
-  Tile<Real<T>> left_, right_;
+  Tile<Real<T>> left_, right_;  // in pairs of pixels
 };
 
 // Copies the (in x out) matrix of the tap at `offset`.

@@ -1,5 +1,5 @@
 // Vectors of the machine's width, by the GCC and Clang vector extension. Intrinsics appear only
-// where that has no word: fused multiply-add, and the masked ends of rows.
+// where that has no word: fused multiply-add, the masked ends of rows, and bfloat16.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "../bfloat16.h"
+#include "../inline.h"
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -14,7 +15,6 @@
 #include <arm_neon.h>
 #endif
 
-#define UNPOOLX_INLINE inline __attribute__((always_inline))
 // For a hot loop, which inlined into its long caller would be left without registers.
 #define UNPOOLX_APART __attribute__((noinline))
 
@@ -110,7 +110,7 @@ UNPOOLX_INLINE V add_pairs(V a, V b) {
 }
 
 // Two lanes from memory, over and over.
-UNPOOLX_INLINE Vec<float> splat_pair(const void* from) {
+UNPOOLX_INLINE Vec<float> splat_two_lanes(const void* from) {
   uint64_t both;
   __builtin_memcpy(&both, from, sizeof(both));
   return (Vec<float>)splat(both);

@@ -39,7 +39,7 @@ struct Pointers {
 // With one vector of outputs, each multiplication would need a load of its own. So two steps of
 // the depth go at a time, in neighbouring lanes, which are added at the end.
 template <class T>
-bool goes_in_pairs(const Map<T>& x, const Map<T>& y) {
+bool takes_two_steps(const Map<T>& x, const Map<T>& y) {
   return sizeof(T) <= 4 && y.channels <= kLanes<T> && x.channels % (2 * kPerLane<T>) == 0;
 }
 
@@ -50,7 +50,7 @@ void lay_out(const Pass<T>& pass) {
   const int64_t channels = pass.source.channels;
   for (int64_t tap = 0; tap < pass.depth; tap += channels) {
     make_factor<T>(weights.from(tap), channels, pass.result.channels);
-    if (!goes_in_pairs(pass.source, pass.result)) continue;
+    if (!takes_two_steps(pass.source, pass.result)) continue;
     for (int64_t k = tap; k < tap + channels / kPerLane<T>; k += 2) {
       const Vec<T> even = load(weights[k]), odd = load(weights[k + 1]);
       store(weights[k], interleave<0>(even, odd));
@@ -59,12 +59,12 @@ void lay_out(const Pass<T>& pass) {
   }
 }
 
-template <class T, int kRows, int kVectors, bool kPairs = false>
+template <class T, int kRows, int kVectors, bool kTwoSteps = false>
 UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointers,
                                   const Affine<T>& affine, const Block block, int64_t c,
                                   Lookahead& ahead) {
   static_assert(kBlockRows % kRows == 0);
-  constexpr int kColumns = kPairs ? 1 : kVectors;
+  constexpr int kColumns = kTwoSteps ? 1 : kVectors;
   const int64_t channels = pass.source.channels, taps = pass.taps;
   const Rows<Real<T>> weights = pass.weights.rows();
   const T* padding = pointers.zeros.data();
@@ -81,10 +81,10 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
       // With a dilation of 16, a third of the taps lie in the padding.
       if (std::all_of(table, table + kRows, [&](const T* at) { return at == padding; })) continue;
       Real<T>* right = weights[tap * channels] + c;
-      if constexpr (kPairs) {
+      if constexpr (kTwoSteps) {
 #pragma GCC unroll 2
         for (int64_t k = 0; k < channels; k += 2 * kPerLane<T>, right += 2 * weights.stride) {
-          sums.add([&](int r) { return splat_pair(table[r] + k); }, right);
+          sums.add([&](int r) { return splat_two_lanes(table[r] + k); }, right);
         }
       } else {
         sums.add_all([&](int r) { return table[r]; }, kPerLane<T>, {right, weights.stride},
@@ -101,7 +101,7 @@ UNPOOLX_APART void convolve_strip(const Pass<T>& pass, const Pointers<T>& pointe
       for (int r = 0; r < kRows; ++r) {
         if (r >= rows) break;
         Vec<T> sum = sums.values[r][v];
-        if constexpr (kPairs) sum = add_pairs(sum, sums.values[r][kVectors - 1]);
+        if constexpr (kTwoSteps) sum = add_pairs(sum, sums.values[r][kVectors - 1]);
         const Vec<T> level = fma(fma(sum, column.scale, column.shift), column.keep,
                                  column.residual_lanes.load(residual[r]));
         column.lanes.store(pointers.outputs[row + r] + c + v * kLanes<T>, column.activate(level));
@@ -114,7 +114,7 @@ template <class T>
 void convolve_block(const Pass<T>& pass, const Pointers<T>& pointers, const Affine<T>& affine,
                     const Block& block, Lookahead& ahead) {
   if constexpr (sizeof(T) <= 4) {
-    if (goes_in_pairs(pass.source, pass.result)) {
+    if (takes_two_steps(pass.source, pass.result)) {
       const auto strip = 2 * affine.channels > kLanes<T>
                              ? convolve_strip<T, kTwoVectorRows, 2, true>
                              : convolve_strip<T, 8, 1, true>;

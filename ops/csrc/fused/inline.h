@@ -1,0 +1,3 @@
+#pragma once
+
+#define UNPOOLX_INLINE inline __attribute__((always_inline))
