@@ -55,22 +55,19 @@ class Step:
     ) -> Tensor:
         """The step in torch's own ops, which have derivatives of every order."""
         weight, bias, scale, shift, slope = parameters
-        weight, bias, slope, dropout_mask = (
-            each if each is None else each.to(x.dtype)
-            for each in (weight, bias, slope, dropout_mask)
-        )
         if s := self.conv_settings:
+            weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
             x = torch.convolution(x, weight, bias, s[:2], s[2:4], s[4:6], bool(s[8]), s[6:8], 1)
         if not self.norm:
             return x
         mean, variance = (None, None) if self.batch_statistics else statistics
         x = F.batch_norm(x, mean, variance, scale, shift, self.batch_statistics, eps=self.eps)
         if dropout_mask is not None:
-            x = x * dropout_mask
+            x = x * dropout_mask.to(x.dtype)
         if residual is not None:
             x = add_leading(x, residual)
         if slope is not None:
-            return F.prelu(x, slope)
+            return F.prelu(x, slope.to(x.dtype))
         return x.relu() if self.relu else x
 
 
