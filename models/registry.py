@@ -9,6 +9,7 @@ from torch import nn
 
 from unpoolx import registry
 from unpoolx.errors import UserError
+from unpoolx.fusion.autocast import autocast_is_slower, without_autocast
 from unpoolx.models.adapter import Adapter, adapt
 from unpoolx.models.decoders import Decoder
 from unpoolx.models.normalise import BandStatistics, count_bands, normalise_input
@@ -25,6 +26,12 @@ class Model(nn.Module):
     resolved_arguments: Mapping[str, Any] = {}  # what the builder chose for those left open
     for_vgg: ClassVar[Mapping[str, Any]] = {}  # the arguments that `pretrained` needs
     has_foreign_layers: ClassVar[bool] = False  # another library's, to be tried like a user's
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        # A CPU emulates a half type that it lacks, which makes a plain layer ten times as slow.
+        if inputs and autocast_is_slower(inputs[0]):
+            return without_autocast(functools.partial(super().__call__, **named), *inputs)
+        return super().__call__(*inputs, **named)
 
 
 register = functools.partial(registry.register, "model")

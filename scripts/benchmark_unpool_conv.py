@@ -63,7 +63,7 @@ class Layer:
 
 
 def without_tiles(run: Pass) -> Pass:
-    """The form that GPUs, autocast and the reference backend get."""
+    """The form that GPUs and the reference backend get."""
     return mock.patch.object(tiles, "suits", lambda *_: False)(run)
 
 

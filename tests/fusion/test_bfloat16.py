@@ -227,14 +227,29 @@ def test_the_loss_is_summed_in_float32(layout):
     torch.testing.assert_close(*(torch.autograd.grad(each, logits) for each in (loss, exact)))
 
 
+def small(name):
+    """A model and its inputs. The name "blocks" gives fused layers outside any model."""
+    if name == "blocks":
+        return Bottleneck(16), [torch.rand(2, 16, 17, 34)]
+    if name in ("swwae", "conv_autoencoder"):
+        return models.create(name), [torch.rand(2, 1, 28, 28)]
+    model = models.create(name, width=0.25 if name == "enet" else 0.0625)
+    if name == "generator":
+        return model, [torch.tensor([0, 1]), torch.rand(2, 2)]
+    return model, [torch.rand(2, 3, 33, 66)]
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_other_autocasts_leave_the_kernels_in_float32(dtype, monkeypatch):
+@pytest.mark.parametrize("name", ["blocks", *models.names()])
+def test_other_autocasts_leave_models_in_float32(name, dtype, monkeypatch):
     if dtype == torch.bfloat16:
         monkeypatch.setattr(layers_library, "HAS_BFLOAT16", False)
-    model, image = models.create("segnet_basic").eval(), torch.rand(2, 3, 17, 34)
-    with torch.autocast("cpu", dtype):
-        logits = model(image)
-    torch.testing.assert_close(logits, model(image), rtol=0, atol=0)
+    (model, inputs), found = small(name), []
+    for enabled in (True, False):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", dtype, enabled):
+            found.append(model.eval()(*inputs))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the instructions are x86's")

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unpoolx.fusion.autocast import autocast_is_slower, cast_maps, without_autocast
 from unpoolx.fusion.chains import Chain, NormPool, ResidualStack, match_chain
 from unpoolx.fusion.convolutions import Folded, foldable_after, match_convolution
 from unpoolx.fusion.groups import Extras, Foreign, Group
 from unpoolx.fusion.indices import match_pooling
 from unpoolx.fusion.recognise import RESIDUALS, flatten, is_foreign, runs_as_any
-from unpoolx.ops.fused.layers_library import autocasts_to_kernels, is_under_cpu_autocast
+from unpoolx.ops.fused.layers_library import is_under_cpu_autocast
 from unpoolx.ops.fused.setting import applies
 
 
@@ -43,30 +44,17 @@ def plan(layers: Iterable[nn.Module]) -> list[Group]:
 
 def execute(groups: list[Group], x: Any, extras: Extras) -> Any:
     """The last group's map, and then all that poolings have returned beside theirs."""
-    mixed = is_under_cpu_autocast(x)
-    if mixed and not (autocasts_to_kernels() and x.dtype != torch.float64):
-        with torch.autocast("cpu", enabled=False):  # the kernels in float32 beat torch's half types
-            return execute(groups, *_cast(x, extras, torch.float32))
-    where = []
+    if autocast_is_slower(x):
+        return without_autocast(lambda y, *more: execute(groups, y, more), x, *extras)
+    mixed, where = is_under_cpu_autocast(x), []
     for planned in groups:
         for each in plan(planned.layers) if isinstance(planned, Deferred) else (planned,):
             rounds = mixed and each.convolves
-            x = each(*_cast(x, extras, torch.bfloat16)) if rounds else each(x, extras)
+            x = each(*cast_maps(x, extras, torch.bfloat16)) if rounds else each(x, extras)
             if isinstance(x, tuple) and _is_pooled(x, each.layers[-1]):
                 x, *more = x
                 where += more
     return (x, *where) if where else x
-
-
-def _cast(x: Any, extras: Extras, dtype: torch.dtype) -> tuple[Any, Extras]:
-    """The maps in `dtype`, but for float64, which autocast leaves."""
-
-    def cast(each: Any) -> Any:
-        converts = isinstance(each, Tensor) and each.is_floating_point() and each.itemsize < 8
-        return each.to(dtype) if converts else each
-
-    y = cast(x)  # chains know a shortcut that is their input by its identity
-    return y, tuple(y if each is x else cast(each) for each in extras)
 
 
 def _is_pooled(result: tuple[Any, ...], layer: nn.Module) -> bool:

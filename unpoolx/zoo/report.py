@@ -44,7 +44,8 @@ def _headline(row: ZooRow, result: Result) -> str:
         return shown(row.score, result["scores"][row.score])
     means = compared_means(result, row.score).values()
     split = " on validation" * (row.section == "controls")
-    return f"{shown(row.score, min(means))} to {shown(row.score, max(means))}{split}"
+    ends = dict.fromkeys(shown(row.score, mean) for mean in (min(means), max(means)))
+    return " to ".join(ends) + split
 
 
 def _figures(row: ZooRow, result: Result) -> dict[str, str]:
