@@ -36,14 +36,25 @@ def max_pool(x: Tensor, geometry: Geometry, channels_last: bool) -> tuple[Tensor
 
 def spread(x: Tensor, indices: Tensor, geometry: Geometry, channels_last: bool) -> Tensor:
     large = _empty(x, geometry.input_size, channels_last).zero_()
-    large.flatten(2).scatter_(2, indices.flatten(2), x.flatten(2))
+    axis, (out, at, values) = _flat(channels_last, large, indices, x)
+    out.scatter_(axis, at, values)
     return large
 
 
 def collect(x: Tensor, indices: Tensor, geometry: Geometry, channels_last: bool) -> Tensor:
     small = _empty(x, geometry.output_size, channels_last)
-    torch.gather(x.flatten(2), 2, indices.flatten(2), out=small.flatten(2))
+    axis, (out, at, values) = _flat(channels_last, small, indices, x)
+    torch.gather(values, axis, at, out=out)
     return small
+
+
+def _flat(channels_last: bool, *maps: Tensor) -> tuple[int, list[Tensor]]:
+    """The axis of pixels, and the maps with their axes in memory order.
+
+    On a CPU, scatter and gather along the last axis walk it innermost, whatever its stride.
+    """
+    axis = 1 if channels_last else 2
+    return axis, [each.flatten(2).movedim(2, axis) for each in maps]
 
 
 def _layout(channels_last: bool) -> torch.memory_format:
