@@ -220,6 +220,7 @@ def baselines() -> str:
 BLOCKS: dict[str, Callable[..., str]] = {
     "ops_headline": partial(block, "ops_cpu", headline, measured),
     "ops": partial(block, "ops_cpu", spreads, overhead),
+    "ops_fallback": partial(block, "ops_fallback", headline, measured),
     "model_times": partial(block, "models", model_times, measured),
     "model_memory": partial(block, "models", model_memory),
     "model_summary": partial(block, "models", model_summary),
